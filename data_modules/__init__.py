@@ -1,0 +1,1 @@
+"""Corpora: their readers, downloads and the LightningDataModule."""

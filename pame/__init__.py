@@ -1,0 +1,1 @@
+"""PAME: personality-aware multimodal empathetic response generation."""

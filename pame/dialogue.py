@@ -1,0 +1,24 @@
+"""A conversation as plain data."""
+
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+SPLITS = ("train", "valid", "test")
+AXES = ("EI", "SN", "TF", "JP")
+TYPES = tuple("".join(letters) for letters in product(*AXES))
+
+
+@dataclass(frozen=True)
+class Turn:
+    speaker: str
+    text: str  # never empty, and on one line
+    emotion: str | None = None
+    media: Path | None = None
+    personality: str | None = None  # one of TYPES
+
+
+@dataclass(frozen=True)
+class Dialogue:
+    id: str
+    turns: tuple[Turn, ...]

@@ -1,0 +1,1 @@
+"""The network, as plain modules, and its decoding and storage."""

@@ -1,0 +1,1 @@
+"""The LightningModule, the Trainer's set-up and the run folder."""
