@@ -1,0 +1,26 @@
+"""The type of each turn's speaker, as it is known at that turn."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from pame.dialogue import Dialogue
+from pame.personality.indicator import Indicator
+
+
+def speaker_types(dialogues: Sequence[Dialogue], indicator: Indicator) -> list[list[str]]:
+    """For each turn, its speaker's latest given type, or else the one predicted from their words so far."""
+    said: dict[tuple[int, str], list[str]] = defaultdict(list)
+    for number, dialogue in enumerate(dialogues):
+        for turn in dialogue.turns:
+            said[number, turn.speaker].append(turn.text)
+    predicted = dict(zip(said, map(iter, indicator.predict_running(list(said.values()))), strict=True))
+
+    given: dict[tuple[int, str], str] = {}
+    types: list[list[str]] = [[] for _ in dialogues]
+    for number, dialogue in enumerate(dialogues):
+        for turn in dialogue.turns:
+            speaker = number, turn.speaker
+            if turn.personality:
+                given[speaker] = turn.personality
+            types[number].append(given.get(speaker) or next(predicted[speaker]).type)
+    return types
