@@ -1,12 +1,23 @@
 """What every reader gives: a corpus whose splits are read on demand."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from pame.dialogue import Dialogue
+from pame.dialogue import SPLITS, Dialogue
+from pame.errors import UserError
+
+
+class Counts(NamedTuple):
+    dialogues: int
+    turns: int
+    replies: int
+    labelled: int
 
 
 class Corpus(ABC):
     name: str
+    published: Mapping[str, Counts] = {}  # by split, for a public corpus
 
     @property
     @abstractmethod
@@ -20,3 +31,21 @@ class Corpus(ABC):
     def replies(self, dialogue: Dialogue) -> list[int]:
         """The indices of the turns that are learnt and scored as replies to the turn before."""
         return list(range(1, len(dialogue.turns)))
+
+    def count(self, dialogues: Sequence[Dialogue]) -> Counts:
+        turns = [turn for dialogue in dialogues for turn in dialogue.turns]
+        replies = sum(len(self.replies(dialogue)) for dialogue in dialogues)
+        return Counts(len(dialogues), len(turns), replies, sum(turn.emotion is not None for turn in turns))
+
+    def differences(self, split: str, counts: Counts) -> str:
+        """How `counts` differ from the published ones, in words. Empty if they do not."""
+        pairs = zip(Counts._fields, counts, self.published.get(split, counts), strict=True)
+        return ", ".join(
+            f"{ours:,} {what} (published: {theirs:,})" for what, ours, theirs in pairs if ours != theirs
+        )
+
+
+def known_split(split: str) -> str:
+    if split not in SPLITS:
+        raise UserError(f"Unknown split {split!r}. Choose from: {', '.join(SPLITS)}.")
+    return split

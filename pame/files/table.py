@@ -1,6 +1,7 @@
 """CSV and TSV files, as people and spreadsheets save them."""
 
 import csv
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +10,9 @@ from pame.errors import UserError
 from pame.files.text import read_text
 
 SEPARATORS = ",;\t|"
-HEADER_WITHIN = 20  # lines, which leaves room for a title
+HEADER_WITHIN = 20  # lines that are not blank, which leaves room for a title
 MAX_CELL = 10_000_000  # characters
+PADDING = " \t\n\xa0"  # not str.strip's set, whose U+0085 is a mis-decoded ellipsis
 
 
 @dataclass(frozen=True)
@@ -18,25 +20,38 @@ class Row:
     where: str  # file and line, for messages
     cells: dict[str, str]
 
+    def number(self, column: str) -> int:
+        """The cell as a whole number. Data frames write 3 as 3.0."""
+        if match := re.fullmatch(r"(\d{1,18})([.,]00?)?", self.cells[column]):
+            return int(match[1])
+        raise UserError(f"{self.where}: {column} is {self.cells[column][:40]!r}. Write it in digits alone.")
 
-def read_table(path: Path, columns: Sequence[str]) -> Iterator[Row]:
-    """The named columns of each row that is not empty. The header is the first line that names them all."""
+
+def read_table(path: Path, columns: Sequence[str], *, quoted: bool = True, unnamed: int = 0) -> Iterator[Row]:
+    """The named columns of each row that is not empty. The header is the first line that names them all.
+
+    Unless `quoted`, a double quote is an ordinary character. A row may end in `unnamed` further cells.
+    """
     lines = [line + "\n" for line in read_text(path).split("\n")]
     csv.field_size_limit(MAX_CELL)
     start, separator, header = _find_header(path, lines, columns)
     places = {column: header.index(_fold(column)) for column in columns}
-    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = csv.reader(
+        lines[start:], delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True
+    )
     line = start + 1
     try:
         for cells in reader:
             where, line = f"{path}, line {line}", start + reader.line_num + 1
-            cells = [cell.strip() for cell in cells]
+            cells = [cell.strip(PADDING) for cell in cells]
             if not any(cells):
                 continue
-            if len(cells) <= max(places.values()) or any(cells[len(header) :]):
+            if len(cells) < len(header) or any(cells[len(header) + unnamed :]):
+                cure = f"put text that holds {separator!r} in double quotes" if quoted else "mend its text"
                 raise UserError(
                     f"{where}: {len(cells)} cells where the header has {len(header)}. "
-                    f"Complete the row, and put text that holds {separator!r} in double quotes."
+                    f"Complete or delete the row, or {cure}."
                 )
             yield Row(where, {column: cells[place] for column, place in places.items()})
     except csv.Error as error:
@@ -49,10 +64,15 @@ def _fold(name: str) -> str:
 
 def _find_header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
     """The number of lines up to and with the header, its separator and its names."""
+    filled = [(number, line) for number, line in enumerate(lines, start=1) if not line.isspace()]
+    if not filled:
+        raise UserError(f"{path} is empty. It needs a header with the columns {', '.join(columns)}.")
     fewest_missing = list(columns)
-    for number, line in enumerate(lines[:HEADER_WITHIN], start=1):
+    for number, line in filled[:HEADER_WITHIN]:
         for separator in SEPARATORS:
-            header = [_fold(name.strip().strip('"')) for name in line.split(separator)]
+            header = [
+                _fold(name) for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            ]
             missing = [column for column in columns if _fold(column) not in header]
             fewest_missing = min(fewest_missing, missing, key=len)
             if missing:
@@ -62,6 +82,4 @@ def _find_header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[
             while not header[-1]:
                 header.pop()
             return number, separator, header
-    if not "".join(lines).strip():
-        raise UserError(f"{path} is empty. It needs a header with the columns {', '.join(columns)}.")
     raise UserError(f"{path}: no column {', '.join(fewest_missing)}. The header needs {', '.join(columns)}.")

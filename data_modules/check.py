@@ -1,0 +1,42 @@
+"""Reading a whole corpus, to count it and to list what is wrong with it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pame.data_modules.corpus import Corpus, Counts
+from pame.data_modules.download import DownloadError
+from pame.dialogue import SPLITS
+from pame.errors import UserError
+
+
+@dataclass
+class Report:
+    splits: dict[str, Counts] = field(default_factory=dict)  # those that could be read
+    problems: list[str] = field(default_factory=list)
+
+    @property
+    def readable(self) -> bool:
+        return len(self.splits) == len(SPLITS)
+
+    def to_json(self) -> dict[str, Any]:
+        splits = {split: counts._asdict() for split, counts in self.splits.items()}
+        return {"splits": splits, "problems": self.problems}
+
+
+def check_corpus(corpus: Corpus) -> Report:
+    report = Report()
+    for split in SPLITS:
+        try:
+            counts = report.splits[split] = corpus.count(corpus.read(split))
+        except UserError as error:
+            # A fault in a folder's train split recurs in the others, whose labels come from it.
+            if str(error) not in report.problems:
+                report.problems.append(str(error))
+            if isinstance(error, DownloadError):
+                break
+            continue
+        if differences := corpus.differences(split, counts):
+            report.problems.append(f"The {split} split has {differences}. Is this copy cut or edited?")
+        if not counts.replies:
+            report.problems.append(f"The {split} split has no replies. Add dialogues of two turns or more.")
+    return report

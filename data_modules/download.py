@@ -1,0 +1,106 @@
+"""Fetching a corpus into the cache. A file gets its final name only once it is verified."""
+
+import gzip
+import logging
+import os
+import shutil
+import tarfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+
+import pooch
+import requests
+
+from pame.errors import UserError
+
+TIMEOUT = (5, 30)  # seconds to connect, and between bytes
+USE_A_COPY = "Or point data.root (or --root) at a copy that you already have."
+
+log = logging.getLogger(__name__)
+
+
+class DownloadError(UserError):
+    """The corpus could not be fetched, so trying another split is of no use."""
+
+
+def cache_folder(corpus: str) -> Path:
+    return Path(os.environ.get("PAME_CACHE") or pooch.os_cache("pame")).expanduser() / corpus
+
+
+def fetch_files(base_url: str, sha256: Mapping[str, str], folder: Path) -> None:
+    """Download those of the files named in `sha256` that `folder` lacks."""
+    urls = {name: f"{base_url}/{name}" for name in sha256 if not (folder / name).is_file()}
+    cure = "\n  ".join(["Fetch", *urls.values()]) + f"\ninto {folder}. {USE_A_COPY}"
+    with _staging(folder) as staging:
+        for name, url in urls.items():
+            _download(url, staging / name, cure)
+            if pooch.file_hash(str(staging / name)) != sha256[name]:
+                raise DownloadError(f"The download of {name} has the wrong checksum. Try again. {cure}")
+            (staging / name).replace(folder / name)
+
+
+def fetch_archive(url: str, names: Sequence[str], folder: Path, verify: Callable[[Path], None]) -> None:
+    """Put the named members of a .tar.gz into `folder`, from a copy of it there or else from `url`.
+
+    `verify` is given a folder of those members, and raises UserError if they are not as they should be.
+    """
+    archive = folder / PurePosixPath(url).name
+    cure = f"Fetch\n  {url}\ninto {folder}. {USE_A_COPY}"
+    with _staging(folder) as staging:
+        source = str(archive) if archive.is_file() else url
+        if source == url:
+            archive = staging / archive.name
+            _download(url, archive, cure)
+        try:
+            _extract(archive, names, staging)
+            verify(staging)
+        except (UserError, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError) as error:
+            cause = str(error).replace(f"{staging}{os.sep}", "")
+            raise DownloadError(
+                f"{source} is damaged or not the expected archive ({cause}). {cure}"
+            ) from None
+        for name in names:
+            if not (folder / name).exists():
+                (staging / name).replace(folder / name)
+
+
+@contextmanager
+def _staging(folder: Path) -> Iterator[Path]:
+    """A scratch folder for each process, inside `folder` so that moving a file out of it is atomic."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        scratch = TemporaryDirectory(prefix=".partial-", dir=folder)
+    except OSError as error:
+        raise DownloadError(
+            f"Cannot write to {folder}: {error.strerror}. Set PAME_CACHE to another folder. {USE_A_COPY}"
+        ) from None
+    with scratch as name:
+        yield Path(name)
+
+
+def _download(url: str, path: Path, cure: str) -> None:
+    log.info("Downloading %s", url)
+    try:
+        pooch.HTTPDownloader(progressbar=True, timeout=TIMEOUT, chunk_size=2**16)(url, str(path), None)
+    except requests.RequestException as error:
+        cause = (
+            "no connection, or it broke" if error.response is None else f"HTTP {error.response.status_code}"
+        )
+        raise DownloadError(f"Cannot download {path.name} ({cause}). {cure}") from None
+
+
+def _extract(archive: Path, names: Sequence[str], folder: Path) -> None:
+    with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
+        for member in tar:
+            name = PurePosixPath(member.name).name
+            if name in names and member.isfile() and (content := tar.extractfile(member)):
+                with (folder / name).open("wb") as file:
+                    shutil.copyfileobj(content, file)
+        # gzip checks its CRC only at the end of the stream, which tar stops short of.
+        while stream.read(2**16):
+            pass
+    if missing := [name for name in names if not (folder / name).exists()]:
+        raise UserError(f"it lacks {', '.join(missing)}")
