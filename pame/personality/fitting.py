@@ -19,6 +19,7 @@ MIN_USERS_A_WORD = 3  # so that no weight points to one person
 SCORER_C = 0.3
 CALIBRATION_C = 1.0  # on scores of unit spread
 KNOTS = 6
+MIN_SLOPE = 1e-3
 
 
 def fit(users: Sequence[User], seed: int = 0, masked: bool = True) -> Indicator:
@@ -65,7 +66,8 @@ def _fit_calibration(users: Sequence[User], seed: int) -> Calibration:
         features = np.hstack([shares * score[:, None] / spread, shares])
         fitted = _regress(features, labels[:, axis], balance[:, axis], CALIBRATION_C)
         slopes[axis], offsets[axis] = fitted[: len(knots)] / spread, fitted[len(knots) :]
-    return Calibration(knots, slopes, offsets)
+    # A falling slope is noise from few users, and would turn the scorer's answers round.
+    return Calibration(knots, np.maximum(slopes, MIN_SLOPE), offsets * (slopes > MIN_SLOPE))
 
 
 def _regress(features: np.ndarray, labels: np.ndarray, weights: np.ndarray, c: float) -> np.ndarray:

@@ -34,7 +34,7 @@ def read_users(path: Path, masked: bool = True) -> list[User]:
         written, posts = row.cells["type"], row.cells["posts"].replace("|||", " ")
         name = written.upper().removesuffix("-A").removesuffix("-T")
         if name not in TYPES:
-            raise UserError(f"{row.where}: unknown type '{written}'. {suggest(name, TYPES)}")
+            raise UserError(f"{row.where}: unknown type {written!r}. {suggest(name, TYPES)}")
         if not posts.strip():
             raise UserError(f"{row.where}: posts is empty. Add the user's posts, or remove the row.")
         if posts in seen:  # a copy could land on both sides of the split
