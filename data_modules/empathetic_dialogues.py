@@ -27,11 +27,12 @@ LABELS = (
     "furious", "grateful", "guilty", "hopeful", "impressed", "jealous", "joyful", "lonely",
     "nostalgic", "prepared", "proud", "sad", "sentimental", "surprised", "terrified", "trusting",
 )  # fmt: skip
-COLUMNS = ("conv_id", "utterance_idx", "context", "utterance", "selfeval")
+COLUMNS = ("conv_id", "utterance_idx", "context", "prompt", "utterance", "selfeval")
 
 # What only a program that writes quoted CSV leaves behind.
 OTHER_HEADER = re.compile(r'conv_id *[";\t|]', re.IGNORECASE)
 ESCAPED_CELL = re.compile(r',"[^",\n]*(?:""[^",\n]*)+",')
+MERGED_ROWS = re.compile(r"\nhit:\d+_conv:")
 
 
 class EmpatheticDialogues(Corpus):
@@ -71,7 +72,7 @@ def _verify(folder: Path) -> None:
 
 def _turn(row: Row) -> PlacedTurn:
     id, text, ratings = row.cells["conv_id"], row.cells["utterance"], row.cells["selfeval"]
-    if re.search(r"\n.*hit:\d+_conv:\d", text):
+    if MERGED_ROWS.search(row.cells["prompt"] + text):
         raise UserError(
             f"{row.where}: a spreadsheet took a stray double quote to open a cell, and merged the next rows "
             "into it. Use the original file."

@@ -13,6 +13,7 @@ SEPARATORS = ",;\t|"
 HEADER_WITHIN = 20  # lines that are not blank, which leaves room for a title
 MAX_CELL = 10_000_000  # characters
 PADDING = " \t\n\xa0"  # not str.strip's set, whose U+0085 is a mis-decoded ellipsis
+FORMULA_ERRORS = ("#NAME?", "#VALUE!", "#REF!")
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,9 @@ def read_table(path: Path, columns: Sequence[str], *, quoted: bool = True, unnam
     csv.field_size_limit(MAX_CELL)
     start, separator, header = _find_header(path, lines, columns)
     places = {column: header.index(_fold(column)) for column in columns}
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quote = '"' if quoted else None
     reader = csv.reader(
-        lines[start:], delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True
+        lines[start:], delimiter=separator, quotechar=quote, skipinitialspace=True, strict=True
     )
     line = start + 1
     try:
@@ -53,7 +54,14 @@ def read_table(path: Path, columns: Sequence[str], *, quoted: bool = True, unnam
                     f"{where}: {len(cells)} cells where the header has {len(header)}. "
                     f"Complete or delete the row, or {cure}."
                 )
-            yield Row(where, {column: cells[place] for column, place in places.items()})
+            row = Row(where, {column: cells[place] for column, place in places.items()})
+            for column, cell in row.cells.items():
+                if cell in FORMULA_ERRORS:
+                    raise UserError(
+                        f"{where}: {column} is {cell}, so a spreadsheet took its text for a formula. "
+                        "Restore the text from the original file."
+                    )
+            yield row
     except csv.Error as error:
         raise UserError(f"{path}, line {line}: {error}. Check the row's double quotes.") from None
 
@@ -70,9 +78,8 @@ def _find_header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[
     fewest_missing = list(columns)
     for number, line in filled[:HEADER_WITHIN]:
         for separator in SEPARATORS:
-            header = [
-                _fold(name) for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            ]
+            names = next(csv.reader([line[:MAX_CELL]], delimiter=separator, skipinitialspace=True))
+            header = [_fold(name) for name in names]
             missing = [column for column in columns if _fold(column) not in header]
             fewest_missing = min(fewest_missing, missing, key=len)
             if missing:

@@ -1,0 +1,43 @@
+"""The public corpora, from the folder in PAME_DATA: meld/, meld_2019/ and empatheticdialogues/."""
+
+import hashlib
+import os
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+from pame.data_modules import meld
+from pame.data_modules.check import check_corpus
+from pame.data_modules.corpora import open_corpus
+
+DATA = Path(os.environ.get("PAME_DATA", ""))
+pytestmark = pytest.mark.skipif(
+    not os.environ.get("PAME_DATA"), reason="PAME_DATA names no folder of corpora"
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("meld", [(1_038, 9_989, 8_951), (114, 1_109, 995), (280, 2_610, 2_330)]),
+        ("empatheticdialogues", [(19_533, 84_169, 40_254), (2_770, 12_078, 5_738), (2_547, 10_973, 5_259)]),
+    ],
+)
+def test_counts(name, expected):
+    report = check_corpus(open_corpus(name, DATA / name))
+    assert report.problems == []
+    assert [counts[:3] for counts in report.splits.values()] == expected
+
+
+@pytest.mark.parametrize(("split", "changes_of_speaker"), [("train", 6_942), ("valid", 783), ("test", 1_765)])
+def test_both_copies_of_meld_read_alike(split, changes_of_speaker):
+    dialogues = open_corpus("meld", DATA / "meld").read(split)
+    assert dialogues == open_corpus("meld", DATA / "meld_2019").read(split)
+    assert all(turn.text.isprintable() for dialogue in dialogues for turn in dialogue.turns)
+    assert sum(a.speaker != b.speaker for d in dialogues for a, b in pairwise(d.turns)) == changes_of_speaker
+
+
+def test_the_pinned_checksums_are_those_of_meld():
+    found = {name: hashlib.sha256((DATA / "meld" / name).read_bytes()).hexdigest() for name in meld.SHA256}
+    assert found == meld.SHA256
