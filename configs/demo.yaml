@@ -1,0 +1,16 @@
+# What `pame demo` trains on the bundled corpora.
+model:
+  base: distilbert/distilgpt2
+  blocks: 6
+data:
+  batch_size: 4
+trainer:
+  val_check_interval: 1.0
+pretrain:
+  data:
+    name: sample_pretrain
+  trainer:
+    max_epochs: 1
+finetune:
+  trainer:
+    max_epochs: 2

@@ -1,0 +1,3 @@
+# Ablation: one constant marker in place of the personality.
+model:
+  personality: false

@@ -1,0 +1,4 @@
+# Ablation: neither personality nor pictures.
+model:
+  personality: false
+  vision: false

@@ -1,0 +1,198 @@
+"""Typed settings, each with its default, and the merging of files and `key=value` overrides into them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from importlib import resources
+from pathlib import Path
+from typing import Any, cast
+
+import yaml
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from pame.errors import UserError, suggest
+
+STAGES = ("pretrain", "finetune")
+Layer = tuple[str, Mapping[Any, Any]]  # where the settings come from, and the settings
+
+
+@dataclass
+class DataConfig:
+    name: str = "empatheticdialogues"
+    root: str | None = None
+    batch_size: int = 8
+    train_dialogues: int | None = None
+    valid_dialogues: int | None = None
+    speaker_changes_only: bool = False
+
+
+@dataclass
+class ModelConfig:
+    base: str = "openai-community/gpt2"
+    blocks: int = 24
+    positions: int | None = None
+    speakers: int = 16
+    random_width: int | None = None
+    random_heads: int = 4
+    text_depth: float = 0.75
+    visual_width: int = 768
+    dropout: float = 0.1
+    picture_dropout: float = 0.15
+    indicator: str | None = None
+    personality: bool = True
+    vision: bool = True
+    control_mask: bool = True
+    residual: bool = True
+
+
+# A run that starts from another has no choice in these.
+INHERITED = ("base", "blocks", "positions", "speakers", "random_width", "random_heads")
+
+
+@dataclass
+class OptimConfig:
+    lr: float = 1e-4
+    new_lr: float = 5e-4
+    weight_decay: float = 0.01
+    warmup: float = 0.06
+    decay: bool = True
+    reply_weight: float = 1.0
+    emotion_weight: float = 0.5
+    patience: int | None = None
+
+
+@dataclass
+class DecodeConfig:
+    top_p: float = 0.8
+    max_steps: int = 30
+    batch_size: int = 32
+
+
+@dataclass
+class RunConfig:
+    dir: str | None = None
+    overwrite: bool = False
+
+
+@dataclass
+class Config:
+    seed: int = 0
+    init_from: str | None = None
+    run: RunConfig = field(default_factory=RunConfig)
+    data: DataConfig = field(default_factory=DataConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    optim: OptimConfig = field(default_factory=OptimConfig)
+    decode: DecodeConfig = field(default_factory=DecodeConfig)
+    trainer: dict[str, Any] = field(default_factory=dict)
+
+
+_RANGES = {
+    (
+        1,
+        float("inf"),
+    ): "data.batch_size data.train_dialogues data.valid_dialogues model.blocks model.speakers "
+    "model.random_width model.random_heads model.visual_width optim.patience decode.max_steps decode.batch_size",
+    (0, float("inf")): "optim.lr optim.new_lr optim.weight_decay optim.reply_weight optim.emotion_weight",
+    (0, 1): "model.text_depth model.dropout model.picture_dropout optim.warmup decode.top_p",
+    (32, float("inf")): "model.positions",
+    (0, 2**32 - 1): "seed",
+}
+
+
+def named_configs() -> list[str]:
+    files = resources.files("pame.configs").iterdir()
+    return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
+
+
+def file_layers(name: str, stage: str | None = None) -> list[Layer]:
+    """A named config or a YAML file: its common settings, then those in its section for `stage`."""
+    source = resources.files("pame.configs") / f"{name}.yaml" if name in named_configs() else Path(name)
+    if not source.is_file():
+        raise UserError(f"No config or file named '{name}'. {suggest(name, named_configs())}")
+    with _blaming(name), source.open(encoding="utf-8-sig") as file:
+        settings = OmegaConf.to_container(OmegaConf.load(file))
+    if not isinstance(settings, dict):
+        raise UserError(f"{name}: a config holds `key: value` lines, not a list.")
+    sections = {section: settings.pop(section, None) or {} for section in STAGES}
+    return [(name, settings), (name, sections[stage] if stage else {})]
+
+
+def override_layers(overrides: Sequence[str]) -> list[Layer]:
+    for override in overrides:
+        if "=" not in override:
+            raise UserError(f"'{override}' is not a setting. Write key=value, or -c NAME for a config.")
+    with _blaming("command line"):
+        settings = OmegaConf.to_container(OmegaConf.from_dotlist(list(overrides)))
+    return [("command line", cast(dict, settings))]
+
+
+def merge(layers: Sequence[Layer]) -> Config:
+    """The defaults with each layer on top of the one before."""
+    merged = OmegaConf.structured(Config)
+    for source, settings in layers:
+        _check_keys(source, settings, asdict(Config()))
+        with _blaming(source):
+            merged = cast(DictConfig, OmegaConf.merge(merged, dict(settings)))
+        # Asking for a number of steps should not be cut short by an epoch count from an earlier layer.
+        trainer = settings.get("trainer", {})
+        if trainer.get("max_steps", -1) != -1 and "max_epochs" not in trainer:
+            merged.trainer.max_epochs = -1
+    with _blaming("settings"):
+        config = cast(Config, OmegaConf.to_object(merged))
+    _check_ranges(flatten(asdict(config)))
+    return config
+
+
+def to_yaml(config: Config) -> str:
+    return OmegaConf.to_yaml(asdict(config))
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under dotted keys."""
+    flat = {}
+    for key, value in settings.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
+
+
+def _check_keys(source: str, settings: object, known: Mapping[str, Any], prefix: str = "") -> None:
+    if not isinstance(settings, Mapping):
+        raise UserError(
+            f"{source}: {prefix.rstrip('.') or 'a section'} holds keys, not the value {settings!r}."
+        )
+    for key, value in settings.items():
+        if prefix == "trainer.":
+            continue  # these are Lightning's, and checked against its Trainer
+        if key not in known:
+            name = prefix + next(iter(flatten({key: value})), str(key))
+            raise UserError(f"{source}: unknown key '{name}'. {suggest(name, _known_keys(name))}")
+        if isinstance(known[key], dict):
+            _check_keys(source, value, known[key], f"{prefix}{key}.")
+
+
+def _known_keys(misspelt: str) -> list[str]:
+    """Every key, with the misspelt one as it would read under `trainer`, whose keys are open."""
+    section, _, rest = misspelt.partition(".")
+    return [
+        *flatten(asdict(Config())),
+        *([f"trainer.{rest}"] if section.startswith("train") and rest else []),
+    ]
+
+
+def _check_ranges(values: Mapping[str, Any]) -> None:
+    for (low, high), keys in _RANGES.items():
+        for key in keys.split():
+            if values[key] is not None and not low <= values[key] <= high:
+                allowed = f"at least {low}" if high == float("inf") else f"from {low} to {high}"
+                raise UserError(f"{key} is {values[key]}, and must be {allowed}.")
+
+
+@contextmanager
+def _blaming(source: str) -> Iterator[None]:
+    try:
+        yield
+    except OmegaConfBaseException as error:
+        raise UserError(f"{source}: {error.full_key}: {str(error).splitlines()[0]}") from None
+    except (yaml.YAMLError, UnicodeDecodeError) as error:
+        raise UserError(f"{source}: not valid YAML in UTF-8: {' '.join(str(error).split())}") from None

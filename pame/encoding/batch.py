@@ -1,0 +1,56 @@
+"""Trees -> one Batch. They lie end to end, so there is no padding."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from pame.encoding.tokens import NONE, Tokens
+from pame.encoding.tree import Branch, Tree
+
+
+@dataclass
+class Batch:
+    """T tokens, N turns, P pictures of V visual tokens with F features."""
+
+    tokens: Tokens
+    personality: Tensor  # [N]
+    label: Tensor  # [N], NONE where the turn has no label or another window counts it
+    picture: Tensor  # [N], an index into `features` or NONE
+    features: Tensor | None  # [P, V, F]
+    branches: list[Branch]
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(
+            Tokens(*(column.to(device) for column in vars(self.tokens).values())),
+            self.personality.to(device),
+            self.label.to(device),
+            self.picture.to(device),
+            None if self.features is None else self.features.to(device),
+            self.branches,
+        )
+
+
+def collate(trees: Sequence[Tree]) -> Batch:
+    parts, branches, personality, label, picture = [], [], [], [], []  # type: ignore[var-annotated]
+    features: list[Tensor] = []
+    for number, tree in enumerate(trees):
+        first = len(label)
+        ids, position, speaker, role, turn, target = torch.from_numpy(tree.rows).long().T
+        parts.append(Tokens(ids, position, speaker, role, torch.full_like(ids, number), turn + first, target))
+        branches += [replace(branch, turn=branch.turn + first) for branch in tree.branches]
+        for index, encoded in enumerate(tree.turns):
+            personality.append(encoded.personality)
+            label.append(encoded.label if index >= tree.context else NONE)
+            picture.append(NONE if encoded.picture is None else len(features))
+            if encoded.picture is not None:
+                features.append(encoded.picture)
+    return Batch(
+        Tokens.join(parts),
+        torch.tensor(personality),
+        torch.tensor(label),
+        torch.tensor(picture),
+        torch.stack(features).float() if features else None,
+        branches,
+    )

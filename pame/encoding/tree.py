@@ -1,0 +1,140 @@
+"""Dialogue -> trees: the history once as a trunk, and each reply as a branch that continues its positions.
+
+trunk    BOS  P1 turn1  P2 turn2  P3 turn3
+branches         |         '- P2 E2 START turn3
+                 '- P1 E1 START turn2
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from pame.dialogue import TYPES, Dialogue
+from pame.encoding.tokenizer import Tokenizer
+from pame.encoding.tokens import NONE, Role
+from pame.encoding.windows import Window, cut_windows, longest_turn
+from pame.errors import UserError
+from pame.personality.indicator import Indicator
+from pame.personality.speakers import speaker_types
+
+# The [tokens, width] visual features of a dialogue's turn, if it has a picture.
+Pictures = Callable[[Dialogue, int], Tensor | None]
+
+
+@dataclass
+class EncodedTurn:
+    ids: list[int]
+    speaker: int
+    personality: int
+    label: int
+    picture: Tensor | None
+
+
+@dataclass
+class Branch:
+    dialogue: Dialogue
+    answers: int  # the index, in the dialogue, of the turn that it answers
+    turn: int  # the same turn's index in its tree, and later in its batch
+
+    @property
+    def id(self) -> str:
+        return f"{self.dialogue.id}:{self.answers + 1}"
+
+    @property
+    def reference(self) -> str:
+        return self.dialogue.turns[self.answers + 1].text
+
+
+@dataclass
+class Tree:
+    rows: np.ndarray  # [T, 6]: id, position, speaker, role, turn, target
+    turns: list[EncodedTurn]
+    context: int  # how many of the first turns an earlier window has scored
+    branches: list[Branch]
+
+
+def check_length(dialogue: Dialogue, index: int, words: Sequence[int], positions: int) -> None:
+    if len(words) > (limit := longest_turn(positions)):
+        raise UserError(
+            f"Dialogue {dialogue.id}, turn {index + 1} has {len(words)} tokens, and this model takes {limit}. "
+            "Split it into shorter turns."
+        )
+
+
+@dataclass
+class TreeEncoder:
+    tokenizer: Tokenizer
+    indicator: Indicator
+    labels: Sequence[str]
+    positions: int
+    speakers: int
+
+    def encode(
+        self,
+        dialogues: Sequence[Dialogue],
+        replies: Callable[[Dialogue], Collection[int]],
+        pictures: Pictures | None = None,
+    ) -> list[Tree]:
+        """Trees with a branch for each turn in `replies`. The index after the last turn asks for a new reply."""
+        ids = iter(self.tokenizer.encode([turn.text for dialogue in dialogues for turn in dialogue.turns]))
+        trees: list[Tree] = []
+        for dialogue, types in zip(dialogues, speaker_types(dialogues, self.indicator), strict=True):
+            turns = list(self._turns(dialogue, ids, types, pictures))
+            answered = {reply - 1 for reply in replies(dialogue)}
+            for start, own, stop in cut_windows([len(turn.ids) for turn in turns], self.positions):
+                # Closing turns that are neither answered nor labelled would be read for nothing.
+                while stop > own and stop - 1 not in answered and turns[stop - 1].label == NONE:
+                    stop -= 1
+                if stop > own:
+                    trees.append(self._tree(dialogue, turns, Window(start, own, stop), answered))
+        return trees
+
+    def _turns(
+        self, dialogue: Dialogue, ids: Iterator[list[int]], types: Sequence[str], pictures: Pictures | None
+    ) -> Iterator[EncodedTurn]:
+        numbers: dict[str, int] = {}
+        for index, turn in enumerate(dialogue.turns):
+            words = next(ids)
+            check_length(dialogue, index, words, self.positions)
+            if turn.emotion is not None and turn.emotion not in self.labels:
+                raise UserError(
+                    f"Dialogue {dialogue.id}, turn {index + 1}: the model has no label '{turn.emotion}'. "
+                    f"Its labels: {', '.join(self.labels) or 'none'}. Fine-tune it on this corpus first."
+                )
+            yield EncodedTurn(
+                ids=words,
+                speaker=numbers.setdefault(turn.speaker, len(numbers)),
+                personality=TYPES.index(types[index]),
+                label=NONE if turn.emotion is None else self.labels.index(turn.emotion),
+                picture=pictures(dialogue, index) if pictures else None,
+            )
+
+    def _tree(self, dialogue: Dialogue, turns: list[EncodedTurn], window: Window, answered: set[int]) -> Tree:
+        marker = self.tokenizer.end
+        trunk = [(self.tokenizer.bos, 0, turns[window.start].speaker, Role.BOS, 0, NONE)]
+        branch_rows, branches = [], []
+        for local, index in enumerate(range(window.start, window.stop)):
+            speaker = turns[index].speaker
+            trunk.append((marker, len(trunk), speaker, Role.TRUNK_PERSONALITY, local, NONE))
+            for word in turns[index].ids:
+                trunk.append((word, len(trunk), speaker, Role.TRUNK_WORD, local, NONE))
+            if index < window.own or index not in answered:
+                continue
+            branches.append(Branch(dialogue, index, local))
+            if index + 1 < len(turns):
+                responder, words = turns[index + 1].speaker, turns[index + 1].ids
+                targets = [*words, marker]
+            else:
+                others = (turn.speaker for turn in reversed(turns) if turn.speaker != speaker)
+                responder, words, targets = next(others, speaker + 1), [], [NONE]
+            fork = len(trunk)
+            branch_rows.append((marker, fork, speaker, Role.BRANCH_PERSONALITY, local, NONE))
+            branch_rows.append((marker, fork + 1, speaker, Role.BRANCH_EMOTION, local, NONE))
+            for step, (word, target) in enumerate(zip([marker, *words], targets, strict=True)):
+                role = Role.BRANCH_WORD if step else Role.BRANCH_START
+                branch_rows.append((word, fork + 2 + step, responder, role, local, target))
+        rows = np.array(trunk + branch_rows, dtype=np.int32)
+        rows[:, 2] %= self.speakers
+        return Tree(rows, turns[window.start : window.stop], window.own - window.start, branches)

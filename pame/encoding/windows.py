@@ -1,0 +1,33 @@
+"""Cutting a long dialogue into overlapping windows that fit the model's positions."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+BRANCH_HEAD = 3  # personality, emotion and the reply's start
+
+
+class Window(NamedTuple):
+    start: int  # turns from here to `own` are only context: an earlier window scores them
+    own: int
+    stop: int
+
+
+def longest_turn(positions: int) -> int:
+    """The most tokens that a turn may have, which is also the room kept for a reply."""
+    return positions // 3
+
+
+def cut_windows(lengths: Sequence[int], positions: int) -> list[Window]:
+    """Windows that own each turn once. A turn's context depends on no later turn."""
+    room = positions - 1 - BRANCH_HEAD - longest_turn(positions)
+    sizes = [1 + length for length in lengths]
+    windows, start, own, used = [], 0, 0, 0
+    for index, size in enumerate(sizes):
+        if used + size > room:
+            windows.append(Window(start, own, index))
+            own = index
+            while used > min(room // 2, room - size):
+                used -= sizes[start]
+                start += 1
+        used += size
+    return [*windows, Window(start, own, len(sizes))]

@@ -1,0 +1,82 @@
+"""Self-attention over trees that lie end to end, with an optional cache of keys and values.
+
+Dimensions: T tokens, A heads, D features a head.
+"""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from pame.encoding.mask import attention_mask
+from pame.encoding.tokens import Tokens
+
+# Trees are attended to in groups of about this many tokens. A larger group wastes products on pairs from
+# different trees, which a CPU feels; a smaller one launches more kernels, which a GPU feels.
+GROUP_TOKENS_CPU = 128
+GROUP_TOKENS_GPU = 2048
+
+
+@dataclass
+class _Group:
+    seen: Tokens
+    buffers: dict[int, Tensor] = field(default_factory=dict)  # by layer: [2, A, capacity, D]
+
+    def store(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Write the newest tokens' keys and values, and return those of all tokens seen."""
+        stop = len(self.seen)
+        start = stop - keys.shape[1]
+        buffer = self.buffers.get(layer)
+        if buffer is None or buffer.shape[2] < stop:
+            larger = keys.new_empty(2, keys.shape[0], 2 * stop, keys.shape[2])
+            if buffer is not None:
+                larger[:, :, :start] = buffer[:, :, :start]
+            buffer = self.buffers[layer] = larger
+        buffer[0, :, start:stop], buffer[1, :, start:stop] = keys, values
+        return buffer[0, :, :stop], buffer[1, :, :stop]
+
+
+class TreeAttention:
+    """Call `advance` with the tokens of a pass, then the object itself in each layer.
+
+    With `cache`, each pass also attends to the passes before it, so all of a tree's branches share one copy
+    of its trunk.
+    """
+
+    def __init__(self, tokens: Tokens, control: bool, cache: bool) -> None:
+        self.control, self.cache = control, cache
+        sizes = tokens.tree.bincount()
+        span = GROUP_TOKENS_CPU if sizes.is_cpu else GROUP_TOKENS_GPU
+        starts, self.group_of_tree = ((sizes.cumsum(0) - sizes) // span).unique(return_inverse=True)
+        self.groups = [_Group(tokens[:0]) for _ in starts]
+        self.masks: list[tuple[_Group, Tensor]] = []
+
+    def advance(self, tokens: Tokens) -> None:
+        """`tokens` come in the order of their trees."""
+        self.masks, start = [], 0
+        for group, count in zip(
+            self.groups, self.group_of_tree[tokens.tree].bincount().tolist(), strict=False
+        ):
+            if count:
+                new = tokens[start : start + count]
+                group.seen = Tokens.join([group.seen, new]) if self.cache else new
+                self.masks.append((group, attention_mask(new, group.seen, self.control)))
+                start += count
+
+    def forget_branches(self) -> None:
+        """Keep only the trunks, which were the first pass."""
+        for group in self.groups:
+            group.seen = group.seen[~group.seen.in_branch]
+
+    def __call__(self, layer: int, projected: Tensor) -> Tensor:
+        """Queries, keys and values as [T, 3, A, D] -> [T, A * D]."""
+        outputs = []
+        parts = projected.split([len(mask) for _, mask in self.masks])
+        for (group, mask), part in zip(self.masks, parts, strict=True):
+            queries, keys, values = (tensor.transpose(0, 1) for tensor in part.unbind(1))
+            if self.cache:
+                keys, values = group.store(layer, keys, values)
+            mixed = scaled_dot_product_attention(queries[None], keys[None], values[None], mask)
+            outputs.append(mixed[0].transpose(0, 1))
+        return torch.cat(outputs).flatten(1)

@@ -1,0 +1,91 @@
+"""A model's starting weights: from GPT-2, or from an earlier run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from pame.config import ModelConfig
+from pame.dialogue import TYPES
+from pame.encoding.batch import Batch
+from pame.encoding.tokenizer import Tokenizer
+from pame.encoding.tokens import Role, Tokens
+from pame.model.attention import TreeAttention
+from pame.model.bundle import Bundle
+from pame.model.generator import Generator
+from pame.model.gpt2 import load_base
+from pame.model.network import Network
+from pame.personality.descriptions import DESCRIPTIONS
+from pame.personality.indicator import Indicator
+
+_BY_LABEL = ("controls.emotions", "emotion_head.weight", "emotion_head.bias")
+
+
+@torch.no_grad()
+def from_base(settings: ModelConfig, labels: Sequence[str]) -> Bundle:
+    indicator = _indicator(settings) or Indicator.load()
+    generator, tokenizer = load_base(settings)
+    generator.centre_vocabulary()
+    network = Network(generator, settings, labels).eval()
+    network.controls.type_vectors = type_vectors(generator, tokenizer)
+    network.controls.no_emotion.copy_(generator.words.weight[tokenizer.end])
+    _name_emotions(network, tokenizer)
+    return Bundle(network, tokenizer, indicator)
+
+
+@torch.no_grad()
+def from_parent(parent: Bundle, settings: ModelConfig, labels: Sequence[str]) -> Bundle:
+    """The parent's weights under new settings and labels. A label in both sets keeps what it has learnt."""
+    old = parent.network
+    with torch.device("meta"):
+        generator = Generator(old.generator.shape, settings.dropout)
+    network = Network(generator, settings, labels).eval()
+    state = old.state_dict()
+    by_label = {name: state.pop(name) for name in _BY_LABEL}
+    if settings.visual_width != old.settings.visual_width:
+        state = {name: tensor for name, tensor in state.items() if not name.startswith("refine.")}
+    network.load_state_dict(state, strict=False, assign=True)
+    _name_emotions(network, parent.tokenizer)
+    for label in set(labels) & set(old.labels):
+        for name, rows in by_label.items():
+            network.get_parameter(name)[network.labels.index(label)] = rows[old.labels.index(label)]
+    return Bundle(network, parent.tokenizer, _indicator(settings) or parent.indicator)
+
+
+@torch.no_grad()
+def measure_text_states(network: Network, batch: Batch) -> None:
+    """Fix the statistics by which the fusion encoder standardises the generator's states."""
+    trunk = batch.tokens[~batch.tokens.in_branch]
+    _, text = network.read_text(trunk, network.context(batch, batch.label, cache=False))
+    network.fusion.standardise.measure(text[trunk.is_word])
+
+
+def read_plain(generator: Generator, texts: Sequence[Sequence[int]]) -> list[Tensor]:
+    """The generator's last states for each run of token ids, with no controls: plain GPT-2."""
+    ids = torch.tensor([word for text in texts for word in text])
+    position = torch.cat([torch.arange(len(text)) for text in texts])
+    number = (position == 0).cumsum(0) - 1
+    unused = torch.zeros_like(ids)
+    tokens = Tokens(ids, position, unused, unused + Role.TRUNK_WORD, number, number, unused)
+    attention = TreeAttention(tokens, control=False, cache=False)
+    attention.advance(tokens)
+    return list(generator(generator.words(ids), position, attention)[0].split([len(text) for text in texts]))
+
+
+def type_vectors(generator: Generator, tokenizer: Tokenizer) -> Tensor:
+    """[16, width]: the state at a marker after each type's description, scaled to what sets it apart."""
+    room = generator.shape.positions - 2
+    descriptions = tokenizer.encode([f"{name}: {DESCRIPTIONS[name]}" for name in TYPES])
+    texts = [[tokenizer.bos, *description[:room], tokenizer.end] for description in descriptions]
+    states = torch.stack([text[-1] for text in read_plain(generator, texts)])
+    return torch.nn.functional.normalize((states - states.mean(0)) / states.std(0).clamp(min=1e-6))
+
+
+def _name_emotions(network: Network, tokenizer: Tokenizer) -> None:
+    for row, ids in enumerate(tokenizer.encode([f" {label}" for label in network.labels])):
+        network.controls.emotions[row] = network.generator.words.weight[ids].mean(0)
+
+
+def _indicator(settings: ModelConfig) -> Indicator | None:
+    return Indicator.load(Path(settings.indicator)) if settings.indicator else None

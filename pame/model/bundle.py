@@ -1,0 +1,90 @@
+"""A network with all that inference needs, and its folder on disk."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+
+from pame.config import ModelConfig
+from pame.encoding.tokenizer import Tokenizer
+from pame.encoding.tree import TreeEncoder
+from pame.errors import UserError
+from pame.files.atomic import replacing, write_text
+from pame.files.text import read_text
+from pame.files.versioned import read_versioned
+from pame.model.generator import Generator, Shape
+from pame.model.network import Network
+from pame.personality.indicator import Indicator
+
+FORMAT = 1
+MANIFEST = "model.json"
+WEIGHTS = "model.safetensors"
+TOKENIZER = "tokenizer.json"
+INDICATOR = "personality.safetensors"
+
+
+@dataclass
+class Bundle:
+    network: Network
+    tokenizer: Tokenizer
+    indicator: Indicator
+
+    @property
+    def encoder(self) -> TreeEncoder:
+        network = self.network
+        positions = network.generator.shape.positions
+        return TreeEncoder(
+            self.tokenizer, self.indicator, network.labels, positions, network.settings.speakers
+        )
+
+    def save(self, folder: Path) -> None:
+        """Only the weights change within a run, and the manifest comes last, so a folder is never half new."""
+        with replacing(folder / WEIGHTS) as partial:
+            save_file(self.network.state_dict(), partial)
+        write_text(folder / TOKENIZER, self.tokenizer.backend.to_str())
+        self.indicator.save(folder / INDICATOR)
+        manifest = {
+            "format": FORMAT,
+            "labels": self.network.labels,
+            "shape": asdict(self.network.generator.shape),
+            "settings": asdict(self.network.settings),
+        }
+        write_text(folder / MANIFEST, json.dumps(manifest, indent=2) + "\n")
+
+    @staticmethod
+    def load(path: Path) -> "Bundle":
+        """`path` is a run or its `model/` folder."""
+        folder, manifest = read_manifest(path)
+        vocabulary = read_text(folder / TOKENIZER)
+        try:
+            tokenizer = Tokenizer(tokenizers.Tokenizer.from_str(vocabulary))
+        except Exception as error:  # the library raises nothing narrower
+            raise UserError(f"{folder / TOKENIZER} is damaged ({error}). Copy the folder again.") from None
+        try:
+            settings = ModelConfig(**manifest["settings"])
+            with torch.device("meta"):
+                generator = Generator(Shape(**manifest["shape"]), settings.dropout)
+                network = Network(generator, settings, manifest["labels"])
+            network.to_empty(device="cpu").load_state_dict(load_file(folder / WEIGHTS))
+        except (SafetensorError, RuntimeError, KeyError, TypeError) as error:
+            cause = str(error).splitlines()[0]
+            raise UserError(
+                f"{folder}: {WEIGHTS} or {MANIFEST} is damaged ({cause}). Copy them again."
+            ) from None
+        return Bundle(network.eval(), tokenizer, Indicator.load(folder / INDICATOR))
+
+
+def find_model(path: Path) -> Path | None:
+    return next((folder for folder in (path / "model", path) if (folder / MANIFEST).is_file()), None)
+
+
+def read_manifest(path: Path) -> tuple[Path, dict[str, Any]]:
+    folder = find_model(path)
+    if folder is None:
+        raise UserError(f"No trained model in {path}. Give a run's folder, such as checkpoints/meld.")
+    return folder, read_versioned(folder / MANIFEST, FORMAT)

@@ -1,0 +1,69 @@
+"""Nucleus sampling of all of a batch's replies at once, on the cache of its trunks."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from pame.config import DecodeConfig
+from pame.encoding.batch import Batch
+from pame.encoding.tokenizer import Tokenizer
+from pame.encoding.tokens import Role
+from pame.encoding.windows import longest_turn
+from pame.errors import UserError
+from pame.model.network import Context, Network
+
+
+def check_room(network: Network, settings: DecodeConfig) -> None:
+    if settings.max_steps > (room := longest_turn(network.generator.shape.positions)):
+        raise UserError(f"decode.max_steps is {settings.max_steps}, and this model has room for {room}.")
+
+
+def decode(
+    network: Network, batch: Batch, context: Context, tokenizer: Tokenizer, settings: DecodeConfig, seed: int
+) -> list[list[int]]:
+    """The token ids of a reply for each branch. Each reply draws from its own stream, seeded by its id."""
+    streams = [random.Random(f"{seed}:{branch.id}") for branch in batch.branches]
+    replies: list[list[int]] = [[] for _ in streams]
+    running = list(range(len(streams)))
+    tokens = batch.tokens[batch.tokens.in_branch & (batch.tokens.role != Role.BRANCH_WORD)]
+    for step in range(settings.max_steps):
+        if not running:
+            break
+        last, fused = network.read(tokens, context)
+        tips = tokens.is_word
+        logits = network.logits(last[tips], fused[tips])
+        logits[:, [tokenizer.bos] if step else [tokenizer.bos, tokenizer.end]] = -torch.inf
+        words = sample_nucleus(logits, settings.top_p, [streams[reply] for reply in running])
+        chosen = [pair for pair in zip(running, words.tolist(), strict=True) if pair[1] != tokenizer.end]
+        for reply, word in chosen:
+            replies[reply].append(word)
+        running = [reply for reply, _ in chosen]
+        tokens = tokens[tips]
+        role = torch.full_like(words, Role.BRANCH_WORD)
+        tokens = replace(tokens, id=words, position=tokens.position + 1, role=role)[words != tokenizer.end]
+    context.attention.forget_branches()
+    return replies
+
+
+def sample_nucleus(logits: Tensor, top_p: float, streams: Sequence[random.Random]) -> Tensor:
+    """A word for each row of [rows, vocabulary], from the likeliest words whose mass first reaches `top_p`.
+
+    This needs no sort. Draw from all words, and keep the draw if the likelier ones hold less than `top_p`.
+    Otherwise the nucleus lies among those likelier words, so draw again from them.
+    """
+    weights = logits.softmax(1)
+    words = logits.new_empty(len(logits), dtype=torch.long)
+    rows = torch.arange(len(logits), device=logits.device)
+    while len(rows):
+        totals = weights.cumsum(1)
+        draws = totals.new_tensor([1 - streams[row].random() for row in rows.tolist()])
+        drawn = torch.searchsorted(totals, draws[:, None] * totals[:, -1:]).clamp(max=weights.shape[1] - 1)
+        words[rows] = drawn[:, 0]
+        weights = weights.masked_fill_(weights <= weights.gather(1, drawn), 0)
+        likelier = weights.sum(1)
+        again = (likelier >= top_p) & (likelier > 0)
+        rows, weights = rows[again], weights[again]
+    return words

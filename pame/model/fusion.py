@@ -1,0 +1,95 @@
+"""The fusion encoder (Eq. 3): self-attention over text, cross-attention to a picture, feed-forward, norm.
+
+Dimensions: T tokens, N turns, P pictures of V visual tokens, M = 1 + P * V, A heads, D features a head, W width.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+
+from pame.encoding.tokens import NONE
+from pame.model.attention import TreeAttention
+from pame.model.generator import FeedForward, SelfAttention, Shape, silence
+
+LAYER = -1  # its place in the attention cache, beside the generator's blocks
+
+
+@dataclass
+class Scene:
+    """A batch's pictures, ready to be attended to in any number of passes."""
+
+    keys: Tensor  # [1, A, M, D]
+    values: Tensor  # [1, A, M, D]
+    visible: Tensor  # [N, M]: what each turn sees
+
+
+class Standardiser(nn.Module):
+    """Scales each dimension by statistics that are measured once, so they depend on no batch or rank.
+
+    A few dimensions hold nearly all the energy of GPT-2's states, and a LayerNorm leaves that as it is.
+    """
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("deviation", torch.ones(width))
+
+    def measure(self, states: Tensor) -> None:
+        self.mean = states.mean(0)
+        self.deviation = states.std(0, correction=0).clamp(min=1e-2)
+
+    def forward(self, states: Tensor) -> Tensor:
+        return (states - self.mean) / self.deviation
+
+    def restore(self, states: Tensor) -> Tensor:
+        return states * self.deviation + self.mean
+
+
+class CrossAttention(nn.Module):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.heads = shape.heads
+        self.no_picture = nn.Parameter(torch.zeros(shape.width))
+        self.norm = nn.LayerNorm(shape.width)
+        self.query = nn.Linear(shape.width, shape.width)
+        self.key_value = nn.Linear(shape.width, 2 * shape.width)
+        self.output = nn.Linear(shape.width, shape.width)
+
+    def scene(self, refined: Tensor | None, picture: Tensor) -> Scene:
+        """`refined` is [P, V, W], and `picture` [N] indexes it or is NONE."""
+        visual, owner = self.no_picture[None], picture.new_tensor([NONE])
+        if refined is not None:
+            numbers = torch.arange(len(refined), device=picture.device)
+            visual = torch.cat([visual, refined.flatten(0, 1)])
+            owner = torch.cat([owner, numbers.repeat_interleave(refined.shape[1])])
+        keys, values = self.key_value(visual).unflatten(1, (2, self.heads, -1)).permute(1, 2, 0, 3)
+        return Scene(keys[None], values[None], picture[:, None] == owner)
+
+    def forward(self, states: Tensor, scene: Scene, turn: Tensor) -> Tensor:
+        queries = self.query(self.norm(states)).unflatten(1, (self.heads, -1)).transpose(0, 1)
+        mixed = scaled_dot_product_attention(queries[None], scene.keys, scene.values, scene.visible[turn])
+        return self.output(mixed[0].transpose(0, 1).flatten(1))
+
+
+class FusionEncoder(nn.Module):
+    def __init__(self, shape: Shape, dropout: float) -> None:
+        super().__init__()
+        self.standardise = Standardiser(shape.width)
+        self.attention = SelfAttention(shape)
+        self.cross_attention = CrossAttention(shape)
+        self.feed_forward = FeedForward(shape)
+        self.norm = nn.LayerNorm(shape.width)
+        self.dropout = nn.Dropout(dropout)
+        silence(self.attention.output, self.cross_attention.output, self.feed_forward.output)
+
+    def forward(self, text: Tensor, attention: TreeAttention, scene: Scene, turn: Tensor) -> Tensor:
+        """The generator's states [T, W] -> H [T, W]. A token sees the picture of its `turn` [T]."""
+        states = self.standardise(text)
+        states = states + self.dropout(self.attention(states, attention, LAYER))
+        states = states + self.dropout(self.cross_attention(states, scene, turn))
+        return self.norm(states + self.dropout(self.feed_forward(states)))

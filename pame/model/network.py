@@ -1,0 +1,126 @@
+"""The whole model: generator, refine and fusion encoders, emotion head and residual.
+
+Training reads whole trees in one pass, with gold emotions. Everything else reads the trunks first
+(`perceive`), and then branches that carry the predicted emotions (`score`, and decoding).
+
+Dimensions: T tokens, N turns, Y predicted reply tokens, L labels, W width.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from pame.config import ModelConfig
+from pame.encoding.batch import Batch
+from pame.encoding.tokens import NONE, Tokens
+from pame.errors import UserError
+from pame.model.attention import TreeAttention
+from pame.model.controls import Controls
+from pame.model.emotion import EmotionHead
+from pame.model.fusion import FusionEncoder, Scene
+from pame.model.generator import Generator
+from pame.model.refine import RefineEncoder
+from pame.model.residual import Residual
+
+LOGIT_ROWS = 1024  # bounds the memory that scoring a large batch takes
+
+
+@dataclass
+class Context:
+    """What the passes over one batch share."""
+
+    attention: TreeAttention
+    scene: Scene
+    personality: Tensor | None  # [N]
+    emotion: Tensor  # [N]
+
+
+@dataclass
+class Output:
+    token_losses: Tensor  # [Y], in the order of the batch's tokens
+    emotion_logits: Tensor  # [N, L]
+
+    def emotion_losses(self, label: Tensor) -> Tensor:
+        """One for each labelled turn."""
+        labelled = label != NONE
+        return -self.emotion_logits[labelled].log_softmax(1).gather(1, label[labelled, None])[:, 0]
+
+
+class Network(nn.Module):
+    def __init__(self, generator: Generator, settings: ModelConfig, labels: Sequence[str]) -> None:
+        super().__init__()
+        shape = generator.shape
+        self.settings, self.labels = settings, tuple(labels)
+        self.text_depth = max(1, round(settings.text_depth * shape.blocks))
+        self.generator = generator
+        self.controls = Controls(shape.width, settings.speakers, len(labels))
+        self.refine = RefineEncoder(shape, settings.visual_width)
+        self.fusion = FusionEncoder(shape, settings.dropout)
+        self.emotion_head = EmotionHead(shape.width, len(labels), settings.dropout)
+        self.residual = Residual(shape.width)
+
+    def forward(self, batch: Batch) -> Output:
+        last, fused = self.read(batch.tokens, self.context(batch, batch.label, cache=False))
+        return Output(self._token_losses(last, fused, batch.tokens), self.emotion_head(fused, batch.tokens))
+
+    def perceive(self, batch: Batch) -> tuple[Context, Tensor]:
+        """Read the trunks into a cache. Returns it, with the predicted emotions, and their logits [N, L]."""
+        context = self.context(batch, torch.full_like(batch.label, NONE), cache=True)
+        trunk = batch.tokens[~batch.tokens.in_branch]
+        logits = self.emotion_head(self.read(trunk, context)[1], trunk)
+        if self.labels:
+            context.emotion = logits.argmax(1)
+        return context, logits
+
+    def score(self, batch: Batch, context: Context) -> Tensor:
+        """The losses [Y] of the reference replies, after `perceive`."""
+        branches = batch.tokens[batch.tokens.in_branch]
+        if not batch.branches:
+            return torch.zeros(0, device=batch.label.device)
+        losses = self._token_losses(*self.read(branches, context), branches)
+        context.attention.forget_branches()
+        return losses
+
+    def context(self, batch: Batch, emotion: Tensor, cache: bool) -> Context:
+        attention = TreeAttention(batch.tokens, self.settings.control_mask, cache)
+        personality = batch.personality if self.settings.personality else None
+        return Context(attention, self._scene(batch), personality, emotion)
+
+    def read_text(self, tokens: Tokens, context: Context) -> tuple[Tensor, Tensor]:
+        """The generator's last states, and the text states for the fusion encoder."""
+        context.attention.advance(tokens)
+        inputs = self.controls(self.generator.words(tokens.id), tokens, context.personality, context.emotion)
+        return self.generator(inputs, tokens.position, context.attention, self.text_depth)
+
+    def read(self, tokens: Tokens, context: Context) -> tuple[Tensor, Tensor]:
+        """h and H, both [T, W]."""
+        last, text = self.read_text(tokens, context)
+        return last, self.fusion(text, context.attention, context.scene, tokens.turn)
+
+    def logits(self, last: Tensor, fused: Tensor) -> Tensor:
+        if self.settings.residual:
+            states = self.residual(last, fused)
+        else:
+            states = self.residual.fusion_only(fused, self.fusion.standardise.restore(fused))
+        return self.generator.logits(states).float()
+
+    def _token_losses(self, last: Tensor, fused: Tensor, tokens: Tokens) -> Tensor:
+        predicts = tokens.target != NONE
+        parts = zip(*(rows[predicts].split(LOGIT_ROWS) for rows in (last, fused, tokens.target)), strict=True)
+        return torch.cat(
+            [cross_entropy(self.logits(h, f), target, reduction="none") for h, f, target in parts]
+        )
+
+    def _scene(self, batch: Batch) -> Scene:
+        if batch.features is None or not self.settings.vision:
+            return self.fusion.cross_attention.scene(None, torch.full_like(batch.picture, NONE))
+        if (width := batch.features.shape[2]) != self.settings.visual_width:
+            raise UserError(f"The pictures have {width} features a token. Set model.visual_width={width}.")
+        picture = batch.picture
+        if self.training:
+            dropped = torch.rand(len(picture), device=picture.device) < self.settings.picture_dropout
+            picture = picture.masked_fill(dropped, NONE)
+        return self.fusion.cross_attention.scene(self.refine(batch.features), picture)
