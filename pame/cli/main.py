@@ -1,0 +1,33 @@
+"""The `pame` command."""
+
+import logging
+import os
+import sys
+
+import typer
+
+from pame.cli import data, personality, runs
+from pame.errors import UserError
+
+app = typer.Typer(
+    help="Personality-aware multimodal empathetic response generation.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.add_typer(runs.app)
+app.add_typer(data.app, name="data")
+app.add_typer(personality.app, name="personality")
+
+
+def main() -> None:
+    # Huge pages spare a CPU the page faults of each step's large tensors.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if sys.stderr.isatty() else "1")
+    log = logging.getLogger("pame")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    try:
+        app()
+    except (UserError, OSError) as error:
+        sys.exit(f"Error: {error}")

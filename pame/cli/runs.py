@@ -1,0 +1,96 @@
+"""The commands that train and use a model."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer()
+
+Dataset = Annotated[str, typer.Argument(help="meld, empatheticdialogues, sample, or a corpus's folder.")]
+RunFolder = Annotated[Path, typer.Argument(help="A run's folder, such as checkpoints/meld.")]
+Configs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--config", "-c", metavar="NAME|FILE", help="cpu, paper, tiny, an ablation, or a YAML file."
+    ),
+]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as seed=1.", show_default=False),
+]
+Split = Annotated[str, typer.Option(help="train, valid or test.")]
+
+
+@app.command()
+def pretrain(overrides: Overrides = None, config: Configs = None) -> None:
+    """Train on EmpatheticDialogues, starting from GPT-2. Prints the run's folder."""
+    _train("pretrain", None, config, overrides)
+
+
+@app.command()
+def finetune(dataset: Dataset, overrides: Overrides = None, config: Configs = None) -> None:
+    """Train on DATASET, starting from the pretrained run. Prints the run's folder."""
+    _train("finetune", dataset, config, overrides)
+
+
+def _train(stage: str, dataset: str | None, configs: list[str] | None, overrides: list[str] | None) -> None:
+    from pame.workflows.settings import training_config
+
+    config = training_config(stage, dataset, configs or (), overrides or ())
+    from pame.workflows.train import train
+
+    print(train(stage, config).folder)
+
+
+@app.command()
+def evaluate(run: RunFolder, overrides: Overrides = None, split: Split = "test") -> None:
+    """Score a run, and write metrics.json and replies.jsonl into RUN/SPLIT."""
+    from pame.workflows.evaluate import evaluate
+
+    print(json.dumps(evaluate(run, split, overrides or ()), indent=2))
+
+
+@app.command()
+def generate(
+    run: RunFolder,
+    file: Annotated[Path, typer.Argument(help="Dialogues as JSON Lines.")],
+    overrides: Overrides = None,
+) -> None:
+    """Answer the last turn of each dialogue in FILE, as JSON Lines."""
+    from pame.files.dialogues import read_dialogues
+
+    dialogues = read_dialogues(file)
+    from pame.workflows.generate import generate
+
+    for reply in generate(run, dialogues, overrides or ()):
+        print(json.dumps(reply.to_json(reply.branch.dialogue.id), ensure_ascii=False))
+
+
+@app.command()
+def baseline(
+    dataset: Dataset, overrides: Overrides = None, config: Configs = None, split: Split = "test"
+) -> None:
+    """Score untuned GPT-2 and the majority class as `evaluate` scores a run."""
+    from pame.workflows.evaluate import baseline
+
+    print(json.dumps(baseline(dataset, split, config or (), overrides or ()), indent=2))
+
+
+@app.command()
+def demo(
+    overrides: Overrides = None,
+    config: Configs = None,
+    folder: Annotated[Path, typer.Option("--dir", help="Where the two runs go.")] = Path("checkpoints/demo"),
+) -> None:
+    """Pretrain, fine-tune, evaluate and answer, on small bundled corpora, in a few minutes."""
+    from pame.workflows.demo import demo
+
+    figures, replies = demo(folder, config or (), overrides or ())
+    shown = ("ppl", "dist1", "dist2", "emotion_accuracy")
+    print("Test split:", ", ".join(f"{name} {figures[name]:.1f}" for name in shown))
+    for reply in replies:
+        turn = reply.branch.dialogue.turns[-1]
+        print(f"\n{turn.speaker}: {turn.text}\n  emotion {reply.emotion}, personality {reply.personality}")
+        print(f"PAME: {reply.text}")

@@ -1,0 +1,64 @@
+"""What a trained model has to beat: untuned GPT-2, and always naming the commonest emotion."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+import torch
+from torch.nn.functional import cross_entropy
+
+from pame.dialogue import Dialogue
+from pame.encoding.tokenizer import Tokenizer
+from pame.encoding.tree import check_length
+from pame.encoding.windows import cut_windows
+from pame.evaluation.metrics import Figures, Perplexity, emotion_metrics
+from pame.model.build import read_plain
+from pame.model.generator import Generator
+
+
+@torch.inference_mode()
+def untuned_perplexity(
+    generator: Generator,
+    tokenizer: Tokenizer,
+    dialogues: Iterable[Dialogue],
+    replies: Callable[[Dialogue], Collection[int]],
+) -> Figures:
+    """GPT-2 reads one turn a line, and is scored on the very tokens that PAME is."""
+    metric, positions = Perplexity(), generator.shape.positions
+    for dialogue in dialogues:
+        turns, scored = tokenizer.encode([turn.text for turn in dialogue.turns]), replies(dialogue)
+        for index, words in enumerate(turns):
+            check_length(dialogue, index, words, positions)
+        for window in cut_windows([len(words) for words in turns], positions):
+            ids, spans = [tokenizer.bos], {}
+            for index in range(window.start, min(window.stop + 1, len(turns))):
+                if index > window.own and index in scored:
+                    spans[index] = (len(ids), len(ids) + len(turns[index]) + 1)
+                ids += [*turns[index], tokenizer.end]
+            states, targets = read_plain(generator, [ids])[0], torch.tensor(ids)
+            losses = [
+                cross_entropy(
+                    generator.logits(states[start - 1 : stop - 1]), targets[start:stop], reduction="none"
+                )
+                for start, stop in spans.values()
+            ]
+            metric.update(losses, [dialogue.turns[index].text for index in spans])
+    return {name: value.item() for name, value in metric.compute().items()}
+
+
+def majority_class(train: Sequence[Dialogue], scored: Sequence[Dialogue], labels: Sequence[str]) -> Figures:
+    """The commonest label of `train`, given to every labelled turn of `scored`."""
+    seen, gold = (
+        [
+            labels.index(turn.emotion)
+            for dialogue in split
+            for turn in dialogue.turns
+            if turn.emotion is not None
+        ]
+        for split in (train, scored)
+    )
+    figures: Figures = {"labelled": len(gold)}
+    if not gold:
+        return figures
+    metrics = emotion_metrics(len(labels))
+    metrics.update(torch.full((len(gold),), Counter(seen).most_common(1)[0][0]), torch.tensor(gold))
+    return figures | {name: 100 * value.item() for name, value in metrics.compute().items()}

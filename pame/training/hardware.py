@@ -1,0 +1,48 @@
+"""What the device is good at, and how long it will take."""
+
+import resource
+import sys
+import time
+from collections.abc import Sequence
+
+import torch
+
+from pame.encoding.tokens import NONE
+from pame.encoding.tree import Tree
+from pame.model.generator import Shape
+
+MATMUL_SHARE = 0.5  # of a bare matrix product's rate, which a whole training step reaches on a CPU
+
+
+def training_precision(accelerator: str) -> str:
+    """bf16 only where the hardware has it: emulated, it is many times slower than fp32."""
+    if accelerator != "cpu" and torch.cuda.is_available():
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    elif accelerator != "cpu" and torch.backends.mps.is_available():
+        native = False
+    else:
+        capabilities = torch.cpu.get_capabilities()
+        native = bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+    return "bf16-mixed" if native else "32-true"
+
+
+def cpu_seconds_an_epoch(shape: Shape, trees: Sequence[Tree], precision: str) -> float:
+    """An estimate, from the epoch's multiplications and a brief timing of this CPU."""
+    block = shape.width * (4 * shape.width + 2 * shape.hidden)
+    tokens = sum(len(tree.rows) for tree in trees)
+    predicted = sum(int((tree.rows[:, -1] != NONE).sum()) for tree in trees)
+    forward = tokens * (shape.blocks + 1) * block + predicted * shape.width * shape.vocabulary
+    dtype = torch.bfloat16 if precision.startswith("bf16") else torch.float32
+    left, right = torch.ones(512, 768, dtype=dtype), torch.ones(768, 3072, dtype=dtype)
+    times = []
+    for _ in range(4):
+        start = time.perf_counter()
+        torch.mm(left, right)
+        times.append(time.perf_counter() - start)
+    return 3 * forward / (MATMUL_SHARE * len(left) * right.numel() / min(times))
+
+
+def peak_memory_gb() -> float:
+    """This process's largest resident size so far."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9

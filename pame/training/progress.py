@@ -1,0 +1,57 @@
+"""Progress on standard error: one bar for the whole run, so its time left is the run's."""
+
+import sys
+from typing import Any
+
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import ProgressBar
+from tqdm import tqdm
+
+from pame.training.module import VALID_FIGURES, VALID_LOSS
+
+
+class Progress(ProgressBar):
+    def __init__(self) -> None:
+        super().__init__()
+        self.bar = tqdm(disable=True)
+
+    def _open(self, name: str, total: float, done: int = 0) -> None:
+        interval = 0.5 if sys.stderr.isatty() else 30  # a log file keeps every refresh
+        self.bar = tqdm(
+            desc=name,
+            total=total,
+            initial=done,
+            unit="batch",
+            smoothing=0.02,
+            mininterval=interval,
+            maxinterval=60,
+        )
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._open("Training", trainer.estimated_stepping_batches, trainer.global_step)
+
+    def on_test_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._open("Evaluating", trainer.num_test_batches[0])
+
+    def on_predict_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._open("Answering", trainer.num_predict_batches[0])
+
+    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any) -> None:
+        self.bar.set_postfix(epoch=trainer.current_epoch + 1, loss=outputs["loss"].item(), refresh=False)
+        self.bar.update()
+
+    def on_test_batch_end(self, *_: Any, **__: Any) -> None:
+        self.bar.update()
+
+    on_predict_batch_end = on_test_batch_end
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        figures = trainer.callback_metrics
+        names = [VALID_LOSS, *(f"valid_{name}" for name in VALID_FIGURES if not name.endswith("loss"))]
+        shown = (f"{name.removeprefix('valid_')} {figures[name]:.4g}" for name in names if name in figures)
+        tqdm.write(f"Step {trainer.global_step}, validation: {', '.join(shown)}", file=sys.stderr)
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        self.bar.close()
+
+    on_test_end = on_predict_end = on_exception = on_train_end

@@ -1,0 +1,63 @@
+"""`trainer.*` settings -> a Lightning Trainer."""
+
+import inspect
+import logging
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from lightning.fabric.plugins.environments import LightningEnvironment
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.fabric.utilities.warnings import PossibleUserWarning
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.loggers import Logger
+
+from pame.errors import UserError, suggest
+from pame.training.checkpoints import AtomicCheckpointIO
+from pame.training.progress import Progress
+
+_DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0, "log_every_n_steps": 1, "enable_model_summary": False}
+# PAME sets these itself, or would be left with no model to save.
+_RESERVED = {"callbacks", "logger", "plugins", "enable_checkpointing", "barebones", "fast_dev_run"}
+
+
+def make_trainer(
+    settings: Mapping[str, Any], callbacks: Sequence[Callback] = (), logger: Logger | None = None
+) -> Trainer:
+    known = inspect.signature(Trainer.__init__).parameters.keys() - _RESERVED - {"self"}
+    for key in settings.keys() - known:
+        if key in _RESERVED:
+            raise UserError(f"trainer.{key} is not a setting here. For a short run, use trainer.max_steps.")
+        raise UserError(
+            f"Unknown key 'trainer.{key}'. {suggest(f'trainer.{key}', (f'trainer.{k}' for k in known))}"
+        )
+    _quieten_lightning()
+    arguments = _DEFAULTS | dict(settings)
+    progress = [Progress()] if arguments.get("enable_progress_bar", True) else []
+    try:
+        trainer = Trainer(
+            **arguments,
+            callbacks=[*progress, *callbacks],
+            logger=logger or False,
+            # One process, even inside a SLURM allocation of several tasks.
+            plugins=[AtomicCheckpointIO(), LightningEnvironment()],
+            enable_checkpointing=False,
+        )
+    except (MisconfigurationException, TypeError, ValueError) as error:
+        given = " ".join(f"trainer.{key}={value}" for key, value in settings.items())
+        raise UserError(f"Lightning refuses a setting among {given}: {error}") from None
+    # Lightning would average the means of the parts, which is not the mean over tokens.
+    if trainer.num_devices * trainer.num_nodes > 1 or trainer.accumulate_grad_batches != 1:
+        raise UserError(
+            "This version runs one process and takes a step for each batch. Leave trainer.devices, "
+            "trainer.num_nodes and trainer.accumulate_grad_batches at 1, and set data.batch_size."
+        )
+    return trainer
+
+
+def _quieten_lightning() -> None:
+    """Its tips are about loader workers, which trees do not need, and about paid services."""
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", category=PossibleUserWarning)
+    warnings.filterwarnings("ignore", message=".*LeafSpec.*")
