@@ -17,6 +17,11 @@ PUBLIC: dict[str, Callable[[Path | None], Corpus]] = {
 BUNDLED = ("sample", "sample_pretrain")
 
 
+def is_named(name: str) -> bool:
+    """Whether `name` is a known corpus, and so not a path."""
+    return name.lower() in (*PUBLIC, *BUNDLED)
+
+
 def open_corpus(name: str, root: Path | None = None) -> Corpus:
     """Nothing is read or downloaded until it is asked for. A known name wins over a folder so named."""
     key = name.lower()

@@ -91,8 +91,9 @@ _RANGES = {
     (
         1,
         float("inf"),
-    ): "data.batch_size data.train_dialogues data.valid_dialogues model.blocks model.speakers "
-    "model.random_width model.random_heads model.visual_width optim.patience decode.max_steps decode.batch_size",
+    ): "data.batch_size data.train_dialogues data.valid_dialogues model.blocks "
+    "model.speakers model.random_width model.random_heads model.visual_width optim.patience "
+    "decode.max_steps decode.batch_size",
     (0, float("inf")): "optim.lr optim.new_lr optim.weight_decay optim.reply_weight optim.emotion_weight",
     (0, 1): "model.text_depth model.dropout model.picture_dropout optim.warmup decode.top_p",
     (32, float("inf")): "model.positions",

@@ -28,7 +28,7 @@ def base(tmp_path_factory):
 
 @pytest.fixture
 def pame(monkeypatch, capsys, tmp_path):
-    """Runs the command in this process, in an empty folder. Returns its output, or with `fails` its message."""
+    """Runs the command in this process, in an empty folder. Returns its output, or the error if `fails`."""
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments, fails=False):

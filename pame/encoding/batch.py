@@ -33,7 +33,8 @@ class Batch:
 
 
 def collate(trees: Sequence[Tree]) -> Batch:
-    parts, branches, personality, label, picture = [], [], [], [], []  # type: ignore[var-annotated]
+    parts, branches, personality, picture = [], [], [], []
+    label: list[int] = []
     features: list[Tensor] = []
     for number, tree in enumerate(trees):
         first = len(label)

@@ -58,8 +58,8 @@ class Tree:
 def check_length(dialogue: Dialogue, index: int, words: Sequence[int], positions: int) -> None:
     if len(words) > (limit := longest_turn(positions)):
         raise UserError(
-            f"Dialogue {dialogue.id}, turn {index + 1} has {len(words)} tokens, and this model takes {limit}. "
-            "Split it into shorter turns."
+            f"Dialogue {dialogue.id}, turn {index + 1} has {len(words)} tokens, and this model takes "
+            f"{limit}. Split it into shorter turns."
         )
 
 
@@ -77,7 +77,7 @@ class TreeEncoder:
         replies: Callable[[Dialogue], Collection[int]],
         pictures: Pictures | None = None,
     ) -> list[Tree]:
-        """Trees with a branch for each turn in `replies`. The index after the last turn asks for a new reply."""
+        """Trees with a branch for each turn in `replies`. An index past the end asks for a new reply."""
         ids = iter(self.tokenizer.encode([turn.text for dialogue in dialogues for turn in dialogue.turns]))
         trees: list[Tree] = []
         for dialogue, types in zip(dialogues, speaker_types(dialogues, self.indicator), strict=True):

@@ -11,11 +11,12 @@ from pame.files.text import read_text
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     try:
         content = json.loads(read_text(path))
-        newer = content["format"] > newest
+        check_format(path, content["format"], newest)
     except (json.JSONDecodeError, KeyError, TypeError):
         raise UserError(f"{path} is damaged or not PAME's. Copy it again.") from None
-    if newer:
-        raise UserError(
-            f"{path} has format {content['format']}, and this PAME reads up to {newest}. Upgrade PAME."
-        )
     return content
+
+
+def check_format(path: Path, found: int, newest: int) -> None:
+    if found > newest:
+        raise UserError(f"{path} has format {found}, and this PAME reads up to {newest}. Upgrade PAME.")

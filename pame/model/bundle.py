@@ -43,7 +43,7 @@ class Bundle:
         )
 
     def save(self, folder: Path) -> None:
-        """Only the weights change within a run, and the manifest comes last, so a folder is never half new."""
+        """Only the weights change within a run, and the manifest comes last, so none is ever half new."""
         with replacing(folder / WEIGHTS) as partial:
             save_file(self.network.state_dict(), partial)
         write_text(folder / TOKENIZER, self.tokenizer.backend.to_str())
@@ -86,5 +86,5 @@ def find_model(path: Path) -> Path | None:
 def read_manifest(path: Path) -> tuple[Path, dict[str, Any]]:
     folder = find_model(path)
     if folder is None:
-        raise UserError(f"No trained model in {path}. Give a run's folder, such as checkpoints/meld.")
+        raise UserError(f"No model/{MANIFEST} in {path}. Give a trained run, such as checkpoints/meld.")
     return folder, read_versioned(folder / MANIFEST, FORMAT)

@@ -1,6 +1,7 @@
 """The fusion encoder (Eq. 3): self-attention over text, cross-attention to a picture, feed-forward, norm.
 
-Dimensions: T tokens, N turns, P pictures of V visual tokens, M = 1 + P * V, A heads, D features a head, W width.
+Dimensions: T tokens, N turns, P pictures of V visual tokens, M = 1 + P * V, A heads of D features,
+W width.
 """
 
 from dataclasses import dataclass

@@ -3,16 +3,21 @@
 import math
 import time
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any, cast
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins import TorchCheckpointIO
 
+from pame.errors import UserError
 from pame.files.atomic import replacing
+from pame.files.versioned import check_format
 from pame.training.metrics_csv import MetricsCsv
 from pame.training.module import VALID_LOSS, TrainingModule
 from pame.training.run import Run
+
+FORMAT = 1
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -22,7 +27,17 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
     ) -> None:
         with replacing(Path(path)) as partial, partial.open("wb") as file:
-            torch.save(checkpoint, file)
+            torch.save(checkpoint | {"pame_format": FORMAT}, file)
+
+    def load_checkpoint(self, path: str | Path, *_: Any, **__: Any) -> dict[str, Any]:
+        try:
+            checkpoint = torch.load(path, "cpu", weights_only=True)
+            check_format(Path(path), checkpoint["pame_format"], FORMAT)
+        except (RuntimeError, OSError, EOFError, UnpicklingError, KeyError):
+            raise UserError(
+                f"{path} is damaged. Restore it, or start again with run.overwrite=true."
+            ) from None
+        return checkpoint
 
 
 class Saver(Callback):

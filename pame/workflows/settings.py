@@ -24,8 +24,8 @@ def training_config(
     parent = Path(config.init_from)
     if find_model(parent) is None:
         raise UserError(
-            f"No pretrained run in {parent}. Run `make pretrain` (or `pame pretrain`) first, point init_from=RUN "
-            "at another run, or start from GPT-2 with init_from=null."
+            f"No pretrained run in {parent}. Run `make pretrain` (or `pame pretrain`) first, point "
+            "init_from=RUN at another run, or start from GPT-2 with init_from=null."
         )
     shape = {key: value for key, value in read_manifest(parent)[1]["settings"].items() if key in INHERITED}
     config = merge([*base, (str(parent), {"model": shape}), *chosen])

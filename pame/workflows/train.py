@@ -10,6 +10,7 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 
 from pame.config import Config, ModelConfig
+from pame.data_modules.corpora import is_named
 from pame.data_modules.module import DialogueDataModule, configured_corpus
 from pame.encoding.batch import collate
 from pame.encoding.tree import Pictures
@@ -83,6 +84,8 @@ def _anchor_paths(config: Config) -> None:
     """Make the data's paths absolute, so that the run can be evaluated from any folder."""
     if config.data.root:
         config.data.root = str(Path(config.data.root).expanduser().resolve())
+    if not is_named(config.data.name) and (folder := Path(config.data.name).expanduser()).exists():
+        config.data.name = str(folder.resolve())
 
 
 def _trainer(config: Config, run: Run, saver: Saver) -> Trainer:

@@ -1,0 +1,82 @@
+import re
+import subprocess
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+
+from made_up import small
+from pame.config import Config, flatten, named_configs
+from pame.workflows.settings import training_config
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_later_layers_win(tmp_path):
+    mine = tmp_path / "mine.yaml"
+    mine.write_text("seed: 4\ndata: {batch_size: 5}\npretrain: {seed: 6}\n", encoding="utf-8-sig")
+    config = training_config("finetune", "meld", ["cpu", str(mine)], ["init_from=null", "optim.lr=2e-5"])
+    assert (config.model.blocks, config.data.batch_size, config.seed, config.optim.lr) == (12, 5, 4, 2e-5)
+    assert training_config("pretrain", None, [str(mine)]).seed == 6
+    assert training_config("pretrain", None, [str(mine)], ["seed=7"]).seed == 7
+
+
+def test_the_default_and_paper_recipes():
+    assert training_config("pretrain").model.blocks == 24
+    paper = training_config("pretrain", None, ["paper"])
+    assert (paper.optim.lr, paper.optim.weight_decay, paper.data.batch_size) == (1e-5, 0, 8)
+    assert paper.trainer["max_epochs"] == 10
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["optim.lrr=1"], "unknown key 'optim.lrr'. Did you mean 'optim.lr'?"),
+        (["dat.root=x"], "Did you mean 'data.root'?"),
+        (["trainer.max_step=1"], "Did you mean 'trainer.max_steps'?"),
+        (["traner.max_steps=1"], "Did you mean 'trainer.max_steps'?"),
+        (["seed=abc"], "seed"),
+        (["data=3"], "data holds keys"),
+        (["trainer=3"], "trainer holds keys"),
+        (["data.batch_size=0"], "data.batch_size is 0, and must be at least 1"),
+        (["decode.top_p=8"], "from 0 to 1"),
+        (["decode.max_steps=999"], "decode.max_steps is 999"),
+        (["trainer.max_epochs=0"], "no step to take"),
+        (["trainer.max_epochs=many"], "trainer.max_epochs=many"),
+        (["trainer.accumulate_grad_batches=2"], "data.batch_size"),
+        (["model.base=./nowhere"], "Cannot load model.base"),
+        (["cpu"], "-c NAME"),
+        (["-c", "cpuu"], "Did you mean 'cpu'?"),
+    ],
+)
+def test_a_wrong_setting_is_named_and_nothing_is_written(pame, base, arguments, message):
+    assert message in pame("finetune", "sample", *small(base), *arguments, fails=True)
+    assert not Path("checkpoints").exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("model: {blocs: 2}", "unknown key 'model.blocs'"), ("a: [", "not valid YAML"), ("- a", "not a list")],
+)
+def test_a_wrong_config_file_is_named(pame, content, message):
+    Path("mine.yaml").write_text(content)
+    assert re.search(f"mine.yaml: .*{message}", pame("pretrain", "-c", "mine.yaml", fails=True))
+
+
+def test_the_manual_lists_every_key_and_config():
+    manual = (ROOT / "docs/configuration.md").read_text()
+    assert [
+        name for name in [*flatten(asdict(Config())), *named_configs()] if f"`{name}`" not in manual
+    ] == []
+
+
+def test_help_imports_no_torch():
+    script = "import sys; from pame.cli.main import app; app(['--help'], standalone_mode=False)"
+    subprocess.run([sys.executable, "-c", f"{script}; assert 'torch' not in sys.modules"], check=True)
+
+
+def test_make_passes_its_variables_on():
+    command = ["make", "--dry-run", "finetune", "DATASET=my chats", "CONFIG=cpu no_mask", "ARGS=seed=1"]
+    printed = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout
+    assert 'pame finetune "my chats" -c cpu -c no_mask seed=1\n' in printed

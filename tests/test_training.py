@@ -1,0 +1,272 @@
+"""The two stages, through the command line."""
+
+import csv
+import json
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from safetensors.torch import load_file
+
+from made_up import LABELS, VISUAL_WIDTH, random_dialogues, random_pictures, small, write_corpus
+from pame.config import STAGES, named_configs
+from pame.model.bundle import Bundle
+from pame.training import hardware
+from pame.training.module import TrainingModule
+from pame.workflows.settings import training_config
+from pame.workflows.train import train
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    """24 training dialogues, so three steps an epoch."""
+    return write_corpus(tmp_path / "chats")
+
+
+@pytest.fixture
+def finetune(pame, corpus, base):
+    def run(*arguments, **options):
+        return pame("finetune", corpus, *small(base), "run.dir=run", *arguments, **options)
+
+    return run
+
+
+def weights(run):
+    return torch.load(Path(run, "last.ckpt"), weights_only=True)["state_dict"]
+
+
+def same(first, second):
+    return first.keys() == second.keys() and all(torch.equal(first[key], second[key]) for key in first)
+
+
+def record(run):
+    return json.loads(Path(run, "run.json").read_text())
+
+
+def rows(run):
+    return list(csv.DictReader(Path(run, "metrics.csv").read_text().splitlines()))
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def before_step(monkeypatch, step, action):
+    original = TrainingModule.training_step
+
+    def training_step(module, batch):
+        if module.global_step == step:
+            action(module)
+        return original(module, batch)
+
+    monkeypatch.setattr(TrainingModule, "training_step", training_step)
+
+
+def crash(_):
+    raise OSError("power cut")
+
+
+def test_the_seed_decides_the_run(finetune):
+    for name, seed in (("a", 0), ("b", 0), ("c", 1)):
+        finetune(f"run.dir={name}", f"seed={seed}")
+    assert same(weights("a"), weights("b"))
+    assert rows("a") == rows("b")
+    assert not same(weights("a"), weights("c"))
+
+
+@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("name", named_configs())
+def test_every_config_takes_a_step(name, stage, corpus, base, tmp_path):
+    overrides = [f"model.base={base}", f"model.visual_width={VISUAL_WIDTH}", f"data.name={corpus}"]
+    overrides += ["init_from=null", f"run.dir={tmp_path / 'run'}", "trainer.max_steps=1"]
+    run = train(stage, training_config(stage, None, [name], overrides), random_pictures)
+    assert record(run.folder)["steps"] == 1
+    assert Bundle.load(run.folder).network.emotion_head.weight.any()  # it started at zero
+
+
+def test_a_run_folder(finetune):
+    assert finetune() == "run\n"
+    model = ["model.json", "model.safetensors", "personality.safetensors", "tokenizer.json"]
+    expected = ["config.yaml", "last.ckpt", "metrics.csv", *(f"model/{name}" for name in model), "run.json"]
+    assert sorted(str(path.relative_to("run")) for path in files("run")) == expected
+    # Colleagues who can read one file can read them all.
+    assert len({path.stat().st_mode for path in files("run")}) == 1
+    assert [row["step"] for row in rows("run") if row["loss"]] == ["1", "2", "3"]
+    assert [row["step"] for row in rows("run") if row["valid_loss"]] == ["3"]
+
+
+def test_the_loss_weighs_reply_and_emotion(finetune):
+    finetune()
+    for row in rows("run")[:3]:
+        expected = float(row["reply_loss"]) + 0.5 * float(row["emotion_loss"])
+        assert float(row["loss"]) == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_runs_config_repeats_it(finetune, pame, corpus):
+    finetune("seed=3")
+    pame("finetune", corpus, "-c", "run/config.yaml", "run.dir=again")
+    assert same(weights("run"), weights("again"))
+
+
+@pytest.mark.parametrize("interval", [1.0, 0.5])
+@pytest.mark.parametrize("step", [2, 4, 6])
+def test_an_interrupted_run_ends_like_an_unbroken_one(finetune, monkeypatch, step, interval):
+    settings = ["trainer.max_epochs=3", f"trainer.val_check_interval={interval}"]
+    finetune(*settings, "run.dir=unbroken")
+    with monkeypatch.context() as patch:
+        before_step(patch, step, crash)
+        finetune(*settings, fails=True)
+    finetune(*settings)
+    assert same(weights("run"), weights("unbroken"))
+    assert same(load_file("run/model/model.safetensors"), load_file("unbroken/model/model.safetensors"))
+    assert rows("run") == rows("unbroken")
+
+
+@pytest.mark.parametrize("limit", ["trainer.max_epochs=2", "trainer.max_steps=4", "optim.patience=1"])
+def test_a_run_cut_off_after_its_last_step_takes_no_more(finetune, limit):
+    settings = [limit] if "trainer" in limit else [limit, "trainer.max_epochs=30", "optim.lr=0.1"]
+    finetune(*settings)
+    ended, steps = weights("run"), record("run")["steps"]
+    Path("run/run.json").write_text('{"format": 1, "finished": false}')
+    finetune(*settings)
+    assert record("run")["steps"] == steps
+    assert same(weights("run"), ended)
+
+
+def test_an_unfinished_run_is_not_continued_with_other_settings(finetune, monkeypatch):
+    before_step(monkeypatch, 4, crash)
+    finetune("trainer.max_epochs=2", fails=True)
+    assert "seed was 0 and is now 1" in finetune("trainer.max_epochs=2", "seed=1", fails=True)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:5000]), "last.ckpt is damaged"),
+        (lambda path: torch.save(torch.load(path) | {"pame_format": 99}, path), "Upgrade PAME"),
+    ],
+)
+def test_a_checkpoint_that_cannot_be_continued_is_named(finetune, monkeypatch, damage, message):
+    before_step(monkeypatch, 4, crash)
+    finetune("trainer.max_epochs=2", fails=True)
+    damage(Path("run/last.ckpt"))
+    assert message in finetune("trainer.max_epochs=2", fails=True)
+
+
+def test_a_finished_run_is_replaced_only_on_request(finetune, pame):
+    finetune()
+    pame("evaluate", "run")
+    before = files("run")
+    assert "run.overwrite=true" in finetune("seed=1", fails=True)
+    assert "Did you mean" in finetune("run.overwrite=true", "trainer.max_stesp=1", fails=True)
+    assert files("run") == before
+    finetune("seed=1", "run.overwrite=true")
+    assert yaml.safe_load(Path("run/config.yaml").read_text())["seed"] == 1
+    assert not Path("run/test").exists()
+
+
+def test_a_folder_of_other_files_is_left_alone(finetune):
+    Path("run/model").mkdir(parents=True)
+    assert "not a PAME run's" in finetune("run.overwrite=true", fails=True)
+    assert Path("run/model").is_dir()
+
+
+def test_finetuning_starts_from_the_pretrained_run_with_new_labels(pame, corpus, base, tmp_path):
+    assert "make pretrain" in pame("finetune", corpus, fails=True)
+    relabelled = [
+        replace(d, turns=tuple(replace(t, emotion=t.emotion and f"very {t.emotion}") for t in d.turns))
+        for d in random_dialogues(5, 16)
+    ]
+    first = write_corpus(tmp_path / "first", train=relabelled, valid=relabelled)
+    assert pame("pretrain", *small(base), f"data.name={first}") == "checkpoints/pretrain\n"
+    assert pame("finetune", corpus, "optim.lr=0", "trainer.max_epochs=1") == "checkpoints/chats\n"
+    parent, child = (Bundle.load(Path("checkpoints", name)).network for name in ("pretrain", "chats"))
+    assert (parent.labels[0], child.labels) == ("very anger", LABELS)
+    assert same(parent.generator.state_dict(), child.generator.state_dict())
+    assert "model.blocks is 12 here, but 2" in pame("finetune", corpus, "-c", "cpu", fails=True)
+
+
+def test_training_stops_early_and_keeps_the_best_model(finetune, pame):
+    # The replies are random, so all that a long run can do is learn them by heart.
+    finetune("trainer.max_epochs=60", "optim.lr=0.02", "trainer.precision=32-true")
+    losses = {int(row["step"]): float(row["valid_loss"]) for row in rows("run") if row["valid_loss"]}
+    best = min(losses, key=losses.get)
+    assert (record("run")["best_step"], record("run")["steps"]) == (best, best + 2 * 3)
+    figures = json.loads(pame("evaluate", "run", "--split", "valid"))
+    assert figures["reply_loss"] + 0.5 * figures["emotion_loss"] == pytest.approx(losses[best], rel=1e-5)
+
+
+def test_a_loss_that_is_not_finite_stops_the_run_and_spares_its_checkpoints(finetune, monkeypatch):
+    saved = {}
+
+    def poison(module):
+        saved.update(files("run"))
+        module.network.generator.norm.weight.data[0] = torch.nan
+
+    before_step(monkeypatch, 4, poison)
+    message = finetune("trainer.max_epochs=2", fails=True)
+    assert "not finite" in message
+    assert "optim.lr" in message
+    assert Path("run/last.ckpt") in saved
+    assert files("run") == saved
+
+
+def test_a_huge_learning_rate_saves_no_broken_weights(finetune):
+    assert "not finite" in finetune("optim.lr=1e38", "trainer.max_steps=1", fails=True)
+    assert not Path("run/model").exists()
+
+
+@pytest.mark.parametrize(
+    ("split", "content", "message"),
+    [
+        ("train", None, "There is no"),
+        ("train", "", "train.jsonl is empty"),
+        ("valid", '{"turns": [{"speaker": "A", "text": "Hi"}]}', "the valid split has no reply"),
+        ("valid", '{"turns": [{"speaker": "A", "text": "Hi", "emotion": "joyy"}]}', "Did you mean 'joy'"),
+        ("train", '{"turns": [{"speaker": "A"}]}', "line 1, turn 1: the text is missing"),
+    ],
+)
+def test_bad_data_stops_before_anything_is_replaced(finetune, corpus, split, content, message):
+    finetune()
+    before, path = files("run"), corpus / f"{split}.jsonl"
+    if content is None:
+        path.unlink()
+    else:
+        path.write_text(content)
+    assert message in finetune("run.overwrite=true", fails=True)
+    assert files("run") == before
+
+
+def test_a_missing_column_is_named(pame, base):
+    Path("dev_sent_emo.csv").write_text("Utterance,Speaker,Dialogue_ID,Utterance_ID\nHi,A,0,0\n")
+    assert "no column Emotion" in pame("finetune", "meld", *small(base), "data.root=.", fails=True)
+
+
+def test_a_corpus_without_labels_trains_and_answers(pame, base, tmp_path):
+    bare = [
+        replace(d, turns=tuple(replace(t, emotion=None) for t in d.turns)) for d in random_dialogues(1, 8)
+    ]
+    pame("finetune", write_corpus(tmp_path / "bare", train=bare, valid=bare, test=bare), *small(base))
+    figures = json.loads(pame("evaluate", "checkpoints/bare"))
+    assert (figures["labelled"], figures["emotion_accuracy"]) == (0, None)
+    assert figures["replies"] == sum(len(dialogue.turns) - 1 for dialogue in bare)
+
+
+def test_the_default_recipe_on_a_cpu_warns_and_says_that_it_is_text_only(pame, corpus, base, caplog):
+    caplog.set_level(logging.INFO)
+    settings = [f"model.base={base}", "init_from=null", "trainer.max_steps=1", "trainer.accelerator=cpu"]
+    pame("finetune", corpus, *settings)
+    assert "will take about 1 min on this CPU. CONFIG=cpu" in caplog.text
+    assert "Training is text-only" in caplog.text
+    caplog.clear()
+    pame("finetune", corpus, "-c", "cpu", *settings, "run.dir=cpu")
+    assert "CONFIG=cpu" not in caplog.text
+
+
+@pytest.mark.parametrize(("native", "precision"), [(True, "bf16-mixed"), (False, "32-true")])
+def test_a_cpu_trains_in_bf16_only_if_it_has_it(monkeypatch, native, precision):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True, "avx512_bf16": native})
+    assert hardware.training_precision("cpu") == precision
