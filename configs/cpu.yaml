@@ -10,5 +10,7 @@ pretrain:
   trainer:
     max_epochs: 1
 finetune:
+  optim:
+    emotion_weight: 1.0
   trainer:
-    max_epochs: 2
+    max_epochs: 1

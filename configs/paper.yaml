@@ -4,6 +4,7 @@ data:
   batch_size: 8
 optim:
   lr: 1.0e-5
+  word_lr: 1.0e-5
   new_lr: 1.0e-5
   weight_decay: 0.0
   warmup: 0.0

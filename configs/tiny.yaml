@@ -4,6 +4,7 @@ model:
   random_width: 32
 optim:
   lr: 3.0e-3
+  word_lr: 3.0e-3
   new_lr: 3.0e-3
 trainer:
   max_epochs: 1

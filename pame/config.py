@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from difflib import get_close_matches
 from importlib import resources
 from pathlib import Path
 from typing import Any, cast
@@ -53,6 +54,7 @@ INHERITED = ("base", "blocks", "positions", "speakers", "random_width", "random_
 @dataclass
 class OptimConfig:
     lr: float = 1e-4
+    word_lr: float = 3e-4
     new_lr: float = 5e-4
     weight_decay: float = 0.01
     warmup: float = 0.06
@@ -94,7 +96,8 @@ _RANGES = {
     ): "data.batch_size data.train_dialogues data.valid_dialogues model.blocks "
     "model.speakers model.random_width model.random_heads model.visual_width optim.patience "
     "decode.max_steps decode.batch_size",
-    (0, float("inf")): "optim.lr optim.new_lr optim.weight_decay optim.reply_weight optim.emotion_weight",
+    (0, float("inf")): "optim.lr optim.word_lr optim.new_lr optim.weight_decay "
+    "optim.reply_weight optim.emotion_weight",
     (0, 1): "model.text_depth model.dropout model.picture_dropout optim.warmup decode.top_p",
     (32, float("inf")): "model.positions",
     (0, 2**32 - 1): "seed",
@@ -177,7 +180,7 @@ def _known_keys(misspelt: str) -> list[str]:
     section, _, rest = misspelt.partition(".")
     return [
         *flatten(asdict(Config())),
-        *([f"trainer.{rest}"] if section.startswith("train") and rest else []),
+        *([f"trainer.{rest}"] if rest and get_close_matches(section, ["trainer"]) else []),
     ]
 
 

@@ -30,7 +30,8 @@ def corpus(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def trained(corpus, base, tmp_path_factory):
-    overrides = [*small(base)[2:], f"run.dir={tmp_path_factory.mktemp('run')}", "trainer.max_epochs=4"]
+    overrides = [*small(base)[2:], f"run.dir={tmp_path_factory.mktemp('run')}", "trainer.max_epochs=8"]
+    overrides += ["optim.emotion_weight=5", "trainer.limit_val_batches=0"]  # so that its emotions vary
     return train("finetune", training_config("finetune", str(corpus), ["tiny"], overrides)).folder
 
 

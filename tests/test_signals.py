@@ -44,7 +44,7 @@ def trained(tmp_path, base, made_up, configs, pictures):
         "data.batch_size=16",
         "trainer.limit_val_batches=0",
     ]
-    overrides += ["optim.lr=0.01", "optim.new_lr=0.01", "trainer.precision=32-true"]
+    overrides += ["optim.word_lr=0.01", "model.picture_dropout=0", "trainer.precision=32-true"]
     return train(
         "finetune", training_config("finetune", str(corpus), ["tiny", *configs], overrides), pictures
     ).folder

@@ -182,7 +182,10 @@ def test_finetuning_starts_from_the_pretrained_run_with_new_labels(pame, corpus,
     ]
     first = write_corpus(tmp_path / "first", train=relabelled, valid=relabelled)
     assert pame("pretrain", *small(base), f"data.name={first}") == "checkpoints/pretrain\n"
-    assert pame("finetune", corpus, "optim.lr=0", "trainer.max_epochs=1") == "checkpoints/chats\n"
+    assert (
+        pame("finetune", corpus, "optim.lr=0", "optim.word_lr=0", "trainer.max_epochs=1")
+        == "checkpoints/chats\n"
+    )
     parent, child = (Bundle.load(Path("checkpoints", name)).network for name in ("pretrain", "chats"))
     assert (parent.labels[0], child.labels) == ("very anger", LABELS)
     assert same(parent.generator.state_dict(), child.generator.state_dict())

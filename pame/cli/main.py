@@ -25,9 +25,11 @@ def main() -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if sys.stderr.isatty() else "1")
     log = logging.getLogger("pame")
-    log.addHandler(logging.StreamHandler())
+    log.addHandler(handler := logging.StreamHandler())
     log.setLevel(logging.INFO)
     try:
         app()
     except (UserError, OSError) as error:
         sys.exit(f"Error: {error}")
+    finally:
+        log.removeHandler(handler)

@@ -45,7 +45,10 @@ class Bundle:
     def save(self, folder: Path) -> None:
         """Only the weights change within a run, and the manifest comes last, so none is ever half new."""
         with replacing(folder / WEIGHTS) as partial:
+            partial.touch()
+            usual = partial.stat().st_mode
             save_file(self.network.state_dict(), partial)
+            partial.chmod(usual)  # the library leaves it readable by its owner alone
         write_text(folder / TOKENIZER, self.tokenizer.backend.to_str())
         self.indicator.save(folder / INDICATOR)
         manifest = {

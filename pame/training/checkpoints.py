@@ -44,18 +44,27 @@ class Saver(Callback):
     def __init__(self, run: Run) -> None:
         self.run = run
         self.best_loss, self.best_step = math.inf, 0
+        self.stopped = False
         self.started = time.monotonic()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best_loss": self.best_loss, "best_step": self.best_step, "seconds": self.seconds}
+        kept = {name: getattr(self, name) for name in ("best_loss", "best_step", "stopped")}
+        return kept | {"seconds": self.seconds}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.best_loss, self.best_step = state["best_loss"], state["best_step"]
+        self.best_loss, self.best_step, self.stopped = (
+            state["best_loss"],
+            state["best_step"],
+            state["stopped"],
+        )
         self.started -= state["seconds"]
 
     @property
     def seconds(self) -> float:
         return time.monotonic() - self.started
+
+    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        trainer.should_stop = self.stopped  # Lightning forgets that a restored run had stopped early
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         cast(MetricsCsv, trainer.logger).start_after(trainer.global_step)
@@ -76,4 +85,5 @@ class Saver(Callback):
         if self.best_loss == math.inf:  # with no validation so far, the latest is the best known
             self.best_step = trainer.global_step
             cast(TrainingModule, module).bundle.save(self.run.model)
+        self.stopped = trainer.should_stop
         trainer.save_checkpoint(self.run.checkpoint, weights_only=False)

@@ -37,7 +37,7 @@ class TrainingModule(LightningModule):
         reply, emotion = _mean(output.token_losses), _mean(output.emotion_losses(batch.label))
         loss = self.settings.reply_weight * reply + self.settings.emotion_weight * emotion
         self._require_finite("training loss", loss.item())
-        rate = self.trainer.optimizers[0].param_groups[0]["lr"]
+        rate = self.settings.lr * self._schedule(self.global_step)
         self.log_dict({"loss": loss, "reply_loss": reply, "emotion_loss": emotion, "lr": rate}, batch_size=1)
         return loss
 
@@ -61,7 +61,7 @@ class TrainingModule(LightningModule):
         if not math.isfinite(value):
             raise UserError(
                 f"The {what} is {value} (not finite) after step {self.global_step}. Earlier checkpoints are "
-                "untouched. Lower optim.lr and optim.new_lr, or set trainer.precision=32-true."
+                "untouched. Lower optim.lr and the other rates, or set trainer.precision=32-true."
             )
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
@@ -69,21 +69,23 @@ class TrainingModule(LightningModule):
         groups: dict[tuple[float, float], list[Tensor]] = {}
         for name, parameter in self.network.named_parameters():
             rate = settings.lr if name.startswith("generator.") else settings.new_lr
+            if parameter is self.network.generator.words.weight:
+                rate = settings.word_lr
             groups.setdefault((rate, settings.weight_decay * (parameter.ndim > 1)), []).append(parameter)
         optimizer = torch.optim.AdamW(
             [{"params": group, "lr": rate, "weight_decay": decay} for (rate, decay), group in groups.items()],
             fused=self.trainer.precision != "16-mixed",  # it would be handed gradients that are still scaled
         )
-        steps = self.trainer.estimated_stepping_batches
-        warmup = round(settings.warmup * steps)
-
-        def factor(step: int) -> float:
-            if step < warmup:
-                return (step + 1) / warmup
-            return max(0, steps - step) / max(1, steps - warmup) if settings.decay else 1.0
-
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: self._schedule(step))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def _schedule(self, step: int) -> float:
+        """The share of the peak learning rates."""
+        steps = self.trainer.estimated_stepping_batches
+        warmup = round(self.settings.warmup * steps)
+        if step < warmup:
+            return (step + 1) / warmup
+        return max(0, steps - step) / max(1, steps - warmup) if self.settings.decay else 1.0
 
     def configure_gradient_clipping(
         self,

@@ -17,6 +17,7 @@ from pame.training.checkpoints import AtomicCheckpointIO
 from pame.training.progress import Progress
 
 _DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0, "log_every_n_steps": 1, "enable_model_summary": False}
+_WHOLE_NUMBERS = {"max_epochs", "min_epochs", "max_steps", "log_every_n_steps", "num_sanity_val_steps"}
 # PAME sets these itself, or would be left with no model to save.
 _RESERVED = {"callbacks", "logger", "plugins", "enable_checkpointing", "barebones", "fast_dev_run"}
 
@@ -31,6 +32,9 @@ def make_trainer(
         raise UserError(
             f"Unknown key 'trainer.{key}'. {suggest(f'trainer.{key}', (f'trainer.{k}' for k in known))}"
         )
+    for key in settings.keys() & _WHOLE_NUMBERS:  # Lightning would fail on these only once it is running
+        if type(settings[key]) is not int and (settings[key] is not None or key.endswith("_steps")):
+            raise UserError(f"trainer.{key}={settings[key]} is not a whole number.")
     _quieten_lightning()
     arguments = _DEFAULTS | dict(settings)
     progress = [Progress()] if arguments.get("enable_progress_bar", True) else []
@@ -61,3 +65,4 @@ def _quieten_lightning() -> None:
         logging.getLogger(name).setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", category=PossibleUserWarning)
     warnings.filterwarnings("ignore", message=".*LeafSpec.*")
+    warnings.filterwarnings("ignore", message="predict returned None")  # the module gathers its replies

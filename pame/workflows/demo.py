@@ -1,9 +1,11 @@
 """`pame demo`: the whole job in miniature, on the bundled corpora."""
 
+import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from pame.config import merge, override_layers
 from pame.dialogue import Dialogue, Turn
 from pame.evaluation.answering import Reply
 from pame.evaluation.metrics import Figures
@@ -30,14 +32,13 @@ def demo(
     parent = None
     for stage, dataset in (("pretrain", None), ("finetune", "sample")):
         run = Run(folder / stage)
-        config = training_config(
-            stage, dataset, ["demo", *configs], [*overrides, f"init_from={parent or 'null'}"]
-        )
-        config.run.dir = str(run.folder)
-        if run.finished and not config.run.overwrite:
+        if run.finished and not merge(override_layers(overrides)).run.overwrite:
             log.info("%s is finished already. Add run.overwrite=true to train it again.", run.folder)
         else:
+            start = f"init_from={json.dumps(parent)}"  # quoted, or null
+            config = training_config(stage, dataset, ["demo", *configs], [*overrides, start])
+            config.run.dir = str(run.folder)
             train(stage, config)
-        parent = run.folder
+        parent = str(run.folder)
     dialogues = [Dialogue(str(number), (Turn("Ana", text),)) for number, text in enumerate(OPENINGS, start=1)]
     return evaluate(run.folder), generate(run.folder, dialogues)
