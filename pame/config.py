@@ -54,7 +54,7 @@ INHERITED = ("base", "blocks", "positions", "speakers", "random_width", "random_
 @dataclass
 class OptimConfig:
     lr: float = 1e-4
-    word_lr: float = 3e-4
+    word_lr: float = 2e-4
     new_lr: float = 5e-4
     weight_decay: float = 0.01
     warmup: float = 0.06

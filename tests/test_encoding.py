@@ -12,44 +12,48 @@ from pame.errors import UserError
 
 THREE_TURNS = Dialogue("d", (Turn("A", "red cat", "joy"), Turn("B", "yes", "fear"), Turn("A", "no", "joy")))
 
-# Rows attend to columns. p and e are the branches' controls, and s their start.
+# Rows attend to columns. p and e are the branches' controls, s is their start, and / a trunk's line break.
 CONTROL_MASK = """
-      BOS P1 red cat P2 yes P3 no   p1 e1 s1 yes   p2 e2 s2 no
-BOS    x  .   .   .  .   .  .  .    .  .  .   .    .  .  .  .
-P1     x  x   .   .  .   .  .  .    .  .  .   .    .  .  .  .
-red    x  x   x   .  .   .  .  .    .  .  .   .    .  .  .  .
-cat    x  x   x   x  .   .  .  .    .  .  .   .    .  .  .  .
-P2     x  .   .   .  x   .  .  .    .  .  .   .    .  .  .  .
-yes    x  .   x   x  x   x  .  .    .  .  .   .    .  .  .  .
-P3     x  .   .   .  .   .  x  .    .  .  .   .    .  .  .  .
-no     x  .   x   x  .   x  x  x    .  .  .   .    .  .  .  .
-p1     x  .   .   .  .   .  .  .    x  x  .   .    .  .  .  .
-e1     x  .   .   .  .   .  .  .    x  x  .   .    .  .  .  .
-s1     x  .   x   x  .   .  .  .    x  x  x   .    .  .  .  .
-yes    x  .   x   x  .   .  .  .    x  x  x   x    .  .  .  .
-p2     x  .   .   .  .   .  .  .    .  .  .   .    x  x  .  .
-e2     x  .   .   .  .   .  .  .    .  .  .   .    x  x  .  .
-s2     x  .   x   x  .   x  .  .    .  .  .   .    x  x  x  .
-no     x  .   x   x  .   x  .  .    .  .  .   .    x  x  x  x
+      BOS P1 red cat P2 / yes P3 / no   p1 e1 s1 yes   p2 e2 s2 no
+BOS    x  .   .   .  .  .  .  .  . .    .  .  .   .    .  .  .  .
+P1     x  x   .   .  .  .  .  .  . .    .  .  .   .    .  .  .  .
+red    x  x   x   .  .  .  .  .  . .    .  .  .   .    .  .  .  .
+cat    x  x   x   x  .  .  .  .  . .    .  .  .   .    .  .  .  .
+P2     x  .   .   .  x  .  .  .  . .    .  .  .   .    .  .  .  .
+/      x  .   x   x  x  x  .  .  . .    .  .  .   .    .  .  .  .
+yes    x  .   x   x  x  x  x  .  . .    .  .  .   .    .  .  .  .
+P3     x  .   .   .  .  .  .  x  . .    .  .  .   .    .  .  .  .
+/      x  .   x   x  .  x  x  x  x .    .  .  .   .    .  .  .  .
+no     x  .   x   x  .  x  x  x  x x    .  .  .   .    .  .  .  .
+p1     x  .   .   .  .  .  .  .  . .    x  x  .   .    .  .  .  .
+e1     x  .   .   .  .  .  .  .  . .    x  x  .   .    .  .  .  .
+s1     x  .   x   x  .  .  .  .  . .    x  x  x   .    .  .  .  .
+yes    x  .   x   x  .  .  .  .  . .    x  x  x   x    .  .  .  .
+p2     x  .   .   .  .  .  .  .  . .    .  .  .   .    x  x  .  .
+e2     x  .   .   .  .  .  .  .  . .    .  .  .   .    x  x  .  .
+s2     x  .   x   x  .  x  x  .  . .    .  .  .   .    x  x  x  .
+no     x  .   x   x  .  x  x  .  . .    .  .  .   .    x  x  x  x
 """
 PLAIN_MASK = """
-      BOS P1 red cat P2 yes P3 no   p1 e1 s1 yes   p2 e2 s2 no
-BOS    x  .   .   .  .   .  .  .    .  .  .   .    .  .  .  .
-P1     x  x   .   .  .   .  .  .    .  .  .   .    .  .  .  .
-red    x  x   x   .  .   .  .  .    .  .  .   .    .  .  .  .
-cat    x  x   x   x  .   .  .  .    .  .  .   .    .  .  .  .
-P2     x  x   x   x  x   .  .  .    .  .  .   .    .  .  .  .
-yes    x  x   x   x  x   x  .  .    .  .  .   .    .  .  .  .
-P3     x  x   x   x  x   x  x  .    .  .  .   .    .  .  .  .
-no     x  x   x   x  x   x  x  x    .  .  .   .    .  .  .  .
-p1     x  x   x   x  .   .  .  .    x  .  .   .    .  .  .  .
-e1     x  x   x   x  .   .  .  .    x  x  .   .    .  .  .  .
-s1     x  x   x   x  .   .  .  .    x  x  x   .    .  .  .  .
-yes    x  x   x   x  .   .  .  .    x  x  x   x    .  .  .  .
-p2     x  x   x   x  x   x  .  .    .  .  .   .    x  .  .  .
-e2     x  x   x   x  x   x  .  .    .  .  .   .    x  x  .  .
-s2     x  x   x   x  x   x  .  .    .  .  .   .    x  x  x  .
-no     x  x   x   x  x   x  .  .    .  .  .   .    x  x  x  x
+      BOS P1 red cat P2 / yes P3 / no   p1 e1 s1 yes   p2 e2 s2 no
+BOS    x  .   .   .  .  .  .  .  . .    .  .  .   .    .  .  .  .
+P1     x  x   .   .  .  .  .  .  . .    .  .  .   .    .  .  .  .
+red    x  x   x   .  .  .  .  .  . .    .  .  .   .    .  .  .  .
+cat    x  x   x   x  .  .  .  .  . .    .  .  .   .    .  .  .  .
+P2     x  x   x   x  x  .  .  .  . .    .  .  .   .    .  .  .  .
+/      x  x   x   x  x  x  .  .  . .    .  .  .   .    .  .  .  .
+yes    x  x   x   x  x  x  x  .  . .    .  .  .   .    .  .  .  .
+P3     x  x   x   x  x  x  x  x  . .    .  .  .   .    .  .  .  .
+/      x  x   x   x  x  x  x  x  x .    .  .  .   .    .  .  .  .
+no     x  x   x   x  x  x  x  x  x x    .  .  .   .    .  .  .  .
+p1     x  x   x   x  .  .  .  .  . .    x  .  .   .    .  .  .  .
+e1     x  x   x   x  .  .  .  .  . .    x  x  .   .    .  .  .  .
+s1     x  x   x   x  .  .  .  .  . .    x  x  x   .    .  .  .  .
+yes    x  x   x   x  .  .  .  .  . .    x  x  x   x    .  .  .  .
+p2     x  x   x   x  x  x  x  .  . .    .  .  .   .    x  .  .  .
+e2     x  x   x   x  x  x  x  .  . .    .  .  .   .    x  x  .  .
+s2     x  x   x   x  x  x  x  .  . .    .  .  .   .    x  x  x  .
+no     x  x   x   x  x  x  x  .  . .    .  .  .   .    x  x  x  x
 """
 
 
@@ -71,8 +75,8 @@ def test_mask_equals_the_table(bundle, control, table):
 
 def test_branches_continue_the_trunk_and_carry_the_responder(bundle):
     tokens = batch_of(bundle, [THREE_TURNS]).tokens
-    assert tokens.position.tolist() == [0, 1, 2, 3, 4, 5, 6, 7, 4, 5, 6, 7, 6, 7, 8, 9]
-    assert tokens.speaker.tolist() == [0, 0, 0, 0, 1, 1, 0, 0, 0, 0, 1, 1, 1, 1, 0, 0]
+    assert tokens.position.tolist() == [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 4, 5, 6, 7, 7, 8, 9, 10]
+    assert tokens.speaker.tolist() == [0, 0, 0, 0, 1, 1, 1, 0, 0, 0, 0, 0, 1, 1, 1, 1, 0, 0]
     assert bundle.tokenizer.backend.decode(tokens.target[tokens.target != NONE].tolist()) == "yes\nno\n"
 
 
@@ -115,7 +119,7 @@ def test_a_turns_context_fits_and_ignores_later_turns(seed):
     assert len(starts(lengths)) == len(lengths)
     for turn, start in enumerate(starts(lengths)):
         assert starts(lengths[: turn + 1])[-1] == start
-        trunk = 1 + sum(1 + length for length in lengths[start : turn + 1])
+        trunk = 1 + sum(2 + length for length in lengths[start : turn + 1])
         assert trunk + 3 + longest_turn(positions) <= positions
 
 
@@ -125,7 +129,7 @@ def test_windows_overlap():
 
 def test_a_batch_holds_only_the_dialogues_tokens(bundle):
     short = Dialogue("s", THREE_TURNS.turns[1:])
-    assert len(batch_of(bundle, [THREE_TURNS, short]).tokens) == 16 + 9
+    assert len(batch_of(bundle, [THREE_TURNS, short]).tokens) == 18 + 10
 
 
 def test_a_literal_end_of_text_stays_text(bundle):

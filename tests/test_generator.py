@@ -51,7 +51,7 @@ def test_centring_keeps_probabilities_and_makes_bf16_accurate(reference):
 
 @pytest.mark.parametrize("settings", [{}, {"residual": False, "text_depth": 1.0}])
 def test_new_parts_start_by_leaving_gpt2_alone(base, settings):
-    """Without the mask, a fresh model is GPT-2 reading line breaks where the controls stand."""
+    """Without the mask, a fresh model is GPT-2 reading its mean word where the controls stand."""
     bundle = build.from_base(
         ModelConfig(base, blocks=4, visual_width=6, control_mask=False, **settings), LABELS
     )
@@ -59,7 +59,9 @@ def test_new_parts_start_by_leaving_gpt2_alone(base, settings):
     batch.label[:] = -1
     path = batch.tokens[batch.tokens.turn == 0]
     with torch.no_grad():
-        logits = GPT2LMHeadModel.from_pretrained(base).eval()(path.id[None]).logits[0]
+        model = GPT2LMHeadModel.from_pretrained(base).eval()
+        words, is_text = model.transformer.wte.weight, path.is_word | (path.position == 0)
+        logits = model(inputs_embeds=words[path.id].where(is_text[:, None], words.mean(0))[None]).logits[0]
         expected = torch.nn.functional.cross_entropy(logits, path.target, ignore_index=-1, reduction="none")
         losses = bundle.network(batch).token_losses
     torch.testing.assert_close(losses, expected[path.target != -1], atol=1e-4, rtol=0)
@@ -82,6 +84,6 @@ def test_new_labels_start_from_their_word_and_shared_ones_keep_their_weights(bas
     child = build.from_parent(parent, settings, ("joy", "rain", "sun")).network
     (word,) = parent.tokenizer.encode([" rain"])[0]
     assert torch.equal(child.controls.emotions[0], parent.network.controls.emotions[1])
-    assert torch.equal(child.controls.emotions[1], child.generator.words.weight[word])
+    assert torch.equal(child.controls.emotions[1], 0.25 * child.generator.words.weight[word])
     assert child.emotion_head.weight[:, 0].tolist() == [2, 0, 0]
     assert all(parameter.requires_grad for parameter in child.parameters())

@@ -1,8 +1,8 @@
 """Dialogue -> trees: the history once as a trunk, and each reply as a branch that continues its positions.
 
-trunk    BOS  P1 turn1  P2 turn2  P3 turn3
-branches         |         '- P2 E2 START turn3
-                 '- P1 E1 START turn2
+trunk    BOS  P1 turn1  P2 / turn2  P3 / turn3          / is a line break
+branches         |           '- P2 E2 / turn3
+                 '- P1 E1 / turn2
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -118,7 +118,8 @@ class TreeEncoder:
         for local, index in enumerate(range(window.start, window.stop)):
             speaker = turns[index].speaker
             trunk.append((marker, len(trunk), speaker, Role.TRUNK_PERSONALITY, local, NONE))
-            for word in turns[index].ids:
+            # The line break is a word, so that later turns see it, which they do not the personality.
+            for word in [marker] * (local > 0) + turns[index].ids:
                 trunk.append((word, len(trunk), speaker, Role.TRUNK_WORD, local, NONE))
             if index < window.own or index not in answered:
                 continue

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+TURN_HEAD = 2  # personality and the line break
 BRANCH_HEAD = 3  # personality, emotion and the reply's start
 
 
@@ -20,7 +21,7 @@ def longest_turn(positions: int) -> int:
 def cut_windows(lengths: Sequence[int], positions: int) -> list[Window]:
     """Windows that own each turn once. A turn's context depends on no later turn."""
     room = positions - 1 - BRANCH_HEAD - longest_turn(positions)
-    sizes = [1 + length for length in lengths]
+    sizes = [TURN_HEAD + length for length in lengths]
     windows, start, own, used = [], 0, 0, 0
     for index, size in enumerate(sizes):
         if used + size > room:

@@ -19,6 +19,7 @@ from pame.model.network import Network
 from pame.personality.descriptions import DESCRIPTIONS
 from pame.personality.indicator import Indicator
 
+LABEL_STRENGTH = 0.25  # at full strength, GPT-2 takes the label's word for part of the dialogue
 _BY_LABEL = ("controls.emotions", "emotion_head.weight", "emotion_head.bias")
 
 
@@ -29,7 +30,6 @@ def from_base(settings: ModelConfig, labels: Sequence[str]) -> Bundle:
     generator.centre_vocabulary()
     network = Network(generator, settings, labels).eval()
     network.controls.type_vectors = type_vectors(generator, tokenizer)
-    network.controls.no_emotion.copy_(generator.words.weight[tokenizer.end])
     _name_emotions(network, tokenizer)
     return Bundle(network, tokenizer, indicator)
 
@@ -84,7 +84,7 @@ def type_vectors(generator: Generator, tokenizer: Tokenizer) -> Tensor:
 
 def _name_emotions(network: Network, tokenizer: Tokenizer) -> None:
     for row, ids in enumerate(tokenizer.encode([f" {label}" for label in network.labels])):
-        network.controls.emotions[row] = network.generator.words.weight[ids].mean(0)
+        network.controls.emotions[row] = LABEL_STRENGTH * network.generator.words.weight[ids].mean(0)
 
 
 def _indicator(settings: ModelConfig) -> Indicator | None:

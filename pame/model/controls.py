@@ -9,7 +9,7 @@ from pame.encoding.tokens import NONE, Role, Tokens
 
 
 class Controls(nn.Module):
-    """A control token starts as a line break, or as its label's word, and a speaker adds nothing."""
+    """A control token starts at or near zero, which disturbs GPT-2 least, and a speaker adds nothing."""
 
     type_vectors: Tensor
 
@@ -26,6 +26,7 @@ class Controls(nn.Module):
         emotions = torch.cat([self.no_emotion[None], self.emotions])
         is_emotion = tokens.role == Role.BRANCH_EMOTION
         inputs = embedding(emotion[tokens.turn] - NONE, emotions).where(is_emotion[:, None], words)
+        inputs = inputs * ~tokens.is_personality[:, None]
         if personality is not None:
             types = embedding(personality[tokens.turn], self.type_vectors @ self.personality)
             inputs = inputs + types * tokens.is_personality[:, None]
