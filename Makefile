@@ -3,15 +3,18 @@ VENV ?= .venv
 DATASET ?= meld
 RUN ?= checkpoints/$(DATASET)
 SPLIT ?= test
+LAVIS_VENV ?= .venv-lavis
 
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
-SETTINGS = $(addprefix -c ,$(CONFIG)) $(ARGS)
+LAVIS := $(LAVIS_VENV)/.installed
+VISION = $(addprefix vision.backend=,$(BACKEND)) $(if $(filter lavis,$(BACKEND)),vision.lavis_python=$(LAVIS_VENV)/bin/python)
+SETTINGS = $(strip $(addprefix -c ,$(CONFIG)) $(VISION) $(ARGS))
 
-.PHONY: help install demo pretrain finetune evaluate generate test lint
+.PHONY: help install demo features pretrain finetune evaluate generate test test-slow test-lavis lint
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-9s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' Makefile
 	@echo
 	@echo '  CONFIG="cpu no_mask" names configs, and ARGS="seed=1 data.root=DIR" overrides settings.'
 
@@ -22,8 +25,17 @@ $(READY): pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[all,dev]' >&2
 	touch $@
 
+# LAVIS needs an old transformers, so it cannot share the environment.
+$(LAVIS):
+	test -x $(LAVIS_VENV)/bin/python || $(PYTHON) -m venv $(LAVIS_VENV)
+	$(LAVIS_VENV)/bin/python -m pip install --quiet salesforce-lavis==1.0.2 'numpy<2' torch==2.14.1 torchvision==0.29.1 >&2
+	touch $@
+
 demo: $(READY) ## Both stages, evaluation and a few replies on small bundled corpora
 	@$(BIN)/pame demo $(SETTINGS)
+
+features: $(READY) $(if $(filter lavis,$(BACKEND)),$(LAVIS)) ## Encode the clips of DATASET=meld; BACKEND=lavis uses LAVIS
+	@$(BIN)/pame features "$(DATASET)" $(SETTINGS)
 
 pretrain: $(READY) ## Train on EmpatheticDialogues
 	@$(BIN)/pame pretrain $(SETTINGS)
@@ -39,6 +51,12 @@ generate: $(READY) ## Answer the dialogues in FILE=dialogues.jsonl with RUN
 
 test: $(READY) ## Run the tests; PAME_DATA=DIR adds those on the real corpora
 	$(BIN)/python -m pytest $(ARGS)
+
+test-slow: $(READY) ## Train on real encoders' features, and time their extraction
+	$(BIN)/python -m pytest -m slow -s $(ARGS)
+
+test-lavis: $(READY) $(LAVIS) ## Run the real LAVIS, with random weights
+	PAME_LAVIS_PYTHON=$(abspath $(LAVIS_VENV))/bin/python $(BIN)/python -m pytest -m lavis $(ARGS)
 
 lint: $(READY) ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

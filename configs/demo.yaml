@@ -2,6 +2,9 @@
 model:
   base: distilbert/distilgpt2
   blocks: 6
+vision:
+  encoder: facebook/dinov2-small
+  frames: 1
 data:
   batch_size: 4
 trainer:

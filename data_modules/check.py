@@ -5,8 +5,9 @@ from typing import Any
 
 from pame.data_modules.corpus import Corpus, Counts
 from pame.data_modules.download import DownloadError
-from pame.dialogue import SPLITS
+from pame.dialogue import SPLITS, Dialogue
 from pame.errors import UserError
+from pame.vision.media import absence, describe, require_most, with_media
 
 
 @dataclass
@@ -27,7 +28,7 @@ def check_corpus(corpus: Corpus) -> Report:
     report = Report()
     for split in SPLITS:
         try:
-            counts = report.splits[split] = corpus.count(corpus.read(split))
+            dialogues = corpus.read(split)
         except UserError as error:
             # A fault in a folder's train split recurs in the others, whose labels come from it.
             if str(error) not in report.problems:
@@ -35,8 +36,21 @@ def check_corpus(corpus: Corpus) -> Report:
             if isinstance(error, DownloadError):
                 break
             continue
+        counts = report.splits[split] = corpus.count(dialogues)
         if differences := corpus.differences(split, counts):
             report.problems.append(f"The {split} split has {differences}. Is this copy cut or edited?")
         if not counts.replies:
             report.problems.append(f"The {split} split has no replies. Add dialogues of two turns or more.")
+        report.problems += _media_problems(split, dialogues)
+    if report.readable:
+        report.problems += corpus.problems()
     return report
+
+
+def _media_problems(split: str, dialogues: list[Dialogue]) -> list[str]:
+    """Without decoding: `pame features` finds the corrupt ones."""
+    try:
+        require_most(dialogues)
+    except UserError as error:
+        return [f"The {split} split: {error}"]
+    return [describe(*turn, cause) for turn in with_media(dialogues) if (cause := absence(turn[2].path))]

@@ -1,19 +1,17 @@
-"""A corpus by its name or its folder."""
+"""A corpus by its name or its path."""
 
-from collections.abc import Callable
 from importlib.resources import files
 from pathlib import Path
 
+from pame.config import DataConfig
 from pame.data_modules.corpus import Corpus
 from pame.data_modules.empathetic_dialogues import EmpatheticDialogues
-from pame.data_modules.folder import FolderCorpus
+from pame.data_modules.iemocap import Iemocap
 from pame.data_modules.meld import Meld
+from pame.data_modules.own import FileCorpus, FolderCorpus
 from pame.errors import UserError, suggest
 
-PUBLIC: dict[str, Callable[[Path | None], Corpus]] = {
-    Meld.name: Meld,
-    EmpatheticDialogues.name: EmpatheticDialogues,
-}
+PUBLIC = (EmpatheticDialogues.name, Meld.name, Iemocap.name)
 BUNDLED = ("sample", "sample_pretrain")
 
 
@@ -22,24 +20,25 @@ def is_named(name: str) -> bool:
     return name.lower() in (*PUBLIC, *BUNDLED)
 
 
-def open_corpus(name: str, root: Path | None = None) -> Corpus:
+def open_corpus(settings: DataConfig) -> Corpus:
     """Nothing is read or downloaded until it is asked for. A known name wins over a folder so named."""
-    key = name.lower()
-    if key in PUBLIC:
-        return PUBLIC[key](root and root.expanduser())
-    if key == "iemocap":
-        raise UserError("This version has no reader for IEMOCAP. Use meld, or a folder of JSON Lines files.")
-    folder = (
+    name, key = settings.name, settings.name.lower()
+    root, clips = (Path(path).expanduser() if path else None for path in (settings.root, settings.clips))
+    if key == Meld.name:
+        return Meld(root, clips)
+    if clips:
+        raise UserError(f"data.clips is only for meld. Leave it out for {name}.")
+    if key == EmpatheticDialogues.name:
+        return EmpatheticDialogues(root)
+    if key == Iemocap.name:
+        return Iemocap(root, settings.iemocap_classes, settings.split_seed)
+    path = (
         Path(str(files("pame.data_modules") / "samples" / key)) if key in BUNDLED else Path(name).expanduser()
     )
-    if folder.is_file():
+    if not (name and path.exists()):
         raise UserError(
-            f"{name} is a file. Give the folder that holds train.jsonl, valid.jsonl and test.jsonl."
+            f"{name!r} is not a known corpus, a folder or a file. {suggest(key, PUBLIC + BUNDLED)}"
         )
-    if not (name and folder.is_dir()):
-        raise UserError(
-            f"{name!r} is neither a known corpus nor a folder. {suggest(key, [*PUBLIC, *BUNDLED])}"
-        )
-    if root is not None:
-        raise UserError(f"data.root (or --root) is only for {' and '.join(PUBLIC)}. Leave it out for {name}.")
-    return FolderCorpus(folder)
+    if root:
+        raise UserError(f"data.root (or --root) is only for {', '.join(PUBLIC)}. Leave it out for {name}.")
+    return FolderCorpus(path, settings) if path.is_dir() else FileCorpus(path, settings)

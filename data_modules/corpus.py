@@ -18,6 +18,7 @@ class Counts(NamedTuple):
 class Corpus(ABC):
     name: str
     published: Mapping[str, Counts] = {}  # by split, for a public corpus
+    media_hint = "A corpus of your own names them under `media`."
 
     @property
     @abstractmethod
@@ -31,6 +32,22 @@ class Corpus(ABC):
     def replies(self, dialogue: Dialogue) -> list[int]:
         """The indices of the turns that are learnt and scored as replies to the turn before."""
         return list(range(1, len(dialogue.turns)))
+
+    def group(self, dialogue: Dialogue) -> str | None:
+        """The kind of dialogue, if kinds are also scored apart."""
+        return None
+
+    def shelf(self, split: str) -> str:
+        """The name under which the split's visual features are stored."""
+        return split
+
+    def shelves(self) -> dict[str, list[Dialogue]]:
+        """All dialogues, by shelf."""
+        return {split: self.read(split) for split in SPLITS}
+
+    def problems(self) -> list[str]:
+        """What is amiss in a corpus whose splits can be read."""
+        return []
 
     def count(self, dialogues: Sequence[Dialogue]) -> Counts:
         turns = [turn for dialogue in dialogues for turn in dialogue.turns]

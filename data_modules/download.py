@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 
 import pooch
 import requests
+from tqdm import tqdm
 
 from pame.errors import UserError
 
@@ -24,10 +25,6 @@ log = logging.getLogger(__name__)
 
 class DownloadError(UserError):
     """The corpus could not be fetched, so trying another split is of no use."""
-
-
-def cache_folder(corpus: str) -> Path:
-    return Path(os.environ.get("PAME_CACHE") or pooch.os_cache("pame")).expanduser() / corpus
 
 
 def fetch_files(base_url: str, sha256: Mapping[str, str], folder: Path) -> None:
@@ -67,6 +64,34 @@ def fetch_archive(url: str, names: Sequence[str], folder: Path, verify: Callable
                 (staging / name).replace(folder / name)
 
 
+def fetch_resumably(url: str, path: Path) -> None:
+    """Download a large file, continuing from what an earlier attempt left. The caller verifies it."""
+    partial = path.with_name(f"{path.name}.partial")
+    have = partial.stat().st_size if partial.exists() else 0
+    log.info("Downloading %s", url)
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+    try:
+        with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT) as response:
+            if not (
+                have and response.status_code == requests.codes.range_not_satisfiable
+            ):  # else it is whole
+                response.raise_for_status()
+                have = have if response.status_code == requests.codes.partial_content else 0
+                size = have + int(response.headers.get("Content-Length", 0))
+                with (
+                    partial.open("ab" if have else "wb") as file,
+                    tqdm(total=size, initial=have, unit="B", unit_scale=True, mininterval=1) as progress,
+                ):
+                    for chunk in response.iter_content(2**16):
+                        progress.update(file.write(chunk))
+    except requests.RequestException as error:
+        raise DownloadError(
+            f"Cannot download {path.name} ({_cause(error)}). The same command continues from here. "
+            f"Or fetch\n  {url}\ninto {path.parent}. {USE_A_COPY}"
+        ) from None
+    partial.replace(path)
+
+
 @contextmanager
 def _staging(folder: Path) -> Iterator[Path]:
     """A scratch folder for each process, inside `folder` so that moving a file out of it is atomic."""
@@ -86,10 +111,11 @@ def _download(url: str, path: Path, cure: str) -> None:
     try:
         pooch.HTTPDownloader(progressbar=True, timeout=TIMEOUT, chunk_size=2**16)(url, str(path), None)
     except requests.RequestException as error:
-        cause = (
-            "no connection, or it broke" if error.response is None else f"HTTP {error.response.status_code}"
-        )
-        raise DownloadError(f"Cannot download {path.name} ({cause}). {cure}") from None
+        raise DownloadError(f"Cannot download {path.name} ({_cause(error)}). {cure}") from None
+
+
+def _cause(error: requests.RequestException) -> str:
+    return "no connection, or it broke" if error.response is None else f"HTTP {error.response.status_code}"
 
 
 def _extract(archive: Path, names: Sequence[str], folder: Path) -> None:

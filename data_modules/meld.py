@@ -1,16 +1,22 @@
-"""MELD (Poria et al. 2019): scenes from Friends, with an emotion on every turn."""
+"""MELD (Poria et al. 2019): scenes from Friends, with an emotion and a clip for every turn."""
 
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from pame.data_modules.corpus import Corpus, Counts, known_split
-from pame.data_modules.download import cache_folder, fetch_files
+from pame.data_modules.download import fetch_files, fetch_resumably
+from pame.data_modules.meld_archive import unpack, unpacked_copy
+from pame.data_modules.meld_layout import ARCHIVE, CLIP_FOLDERS, TABLES, archives, clip, clip_folder, places
 from pame.data_modules.rows import PlacedTurn, find_file, gather, read_label
-from pame.dialogue import Dialogue
+from pame.dialogue import SPLITS, Dialogue, Media
+from pame.errors import UserError
+from pame.files.cache import cache_folder, sole_writer
 from pame.files.dialogues import make_turn
 from pame.files.table import Row, read_table
 
 URL = "https://raw.githubusercontent.com/declare-lab/MELD/2d2011b409d3ca2d7e94460cd007d434b1d0a102/data/MELD"
-FILES = {"train": "train_sent_emo.csv", "valid": "dev_sent_emo.csv", "test": "test_sent_emo.csv"}
+VIDEO_URL = f"https://huggingface.co/datasets/declare-lab/MELD/resolve/main/{ARCHIVE}"
 SHA256 = {
     "train_sent_emo.csv": "d2fa2d6529cf03cac2989efec05c9b27d8fd2f4c8fc5974c7ae88aa537fa02db",
     "dev_sent_emo.csv": "2e89c6f8aa182d6f62f8c6331aece905ac7273ca4999660bfb5213e1d0370c1c",
@@ -29,25 +35,62 @@ class Meld(Corpus):
     name = "meld"
     labels = LABELS
     published = PUBLISHED
+    media_hint = (
+        f"Run `pame data download meld --video`, or point data.clips at {ARCHIVE} or its unpacked folder."
+    )
 
-    def __init__(self, root: Path | None = None) -> None:
-        self.root = root
+    def __init__(self, root: Path | None = None, clips: Path | None = None) -> None:
+        self.root, self.clips = root, clips
 
     def read(self, split: str) -> list[Dialogue]:
-        path = self._file(FILES[known_split(split)])
-        return gather(path, (_turn(split, row) for row in read_table(path, COLUMNS)))
+        path, clips = self._table(known_split(split)), self._clip_folders.get(split)
+        return gather(path, (_turn(split, row, clips) for row in read_table(path, COLUMNS)))
 
-    def _file(self, name: str) -> Path:
-        if self.root is not None:
-            return find_file(self.root, ("meld", "MELD", "data/MELD"), name)
-        folder = cache_folder(self.name)
-        if not (folder / name).is_file():
-            fetch_files(URL, SHA256, folder)
-        return folder / name
+    def _table(self, split: str) -> Path:
+        name = TABLES[split]
+        if self.root is None:
+            folder = cache_folder(self.name)
+            if not (folder / name).is_file():
+                fetch_files(URL, SHA256, folder)
+            return folder / name
+        try:
+            return find_file(self.root, places(split), name)
+        except UserError:
+            if not (packed := archives(self.root)):
+                raise
+            return find_file(unpacked_copy(packed), (), name)
+
+    @cached_property
+    def _clip_folders(self) -> dict[str, Path]:
+        """Empty if there is no video. Otherwise each split's folder, or where it should have been."""
+        root = (self.clips or self.root or cache_folder(self.name)).absolute()
+        roots = [root, unpacked_copy(packed)] if (packed := archives(root)) else [root]
+        found = {split: folder for top in roots for split in SPLITS if (folder := clip_folder(top, split))}
+        if not found and self.clips:
+            raise UserError(
+                f"data.clips: there is no {', '.join(CLIP_FOLDERS.values())} or {ARCHIVE} in {root}."
+            )
+        return {split: found.get(split, root / CLIP_FOLDERS[split]) for split in SPLITS} if found else {}
 
 
-def _turn(split: str, row: Row) -> PlacedTurn:
-    turn = make_turn(
-        row.where, row.cells["Speaker"], row.cells["Utterance"], read_label(row, "Emotion", LABELS)
-    )
-    return PlacedTurn(row.where, f"{split}_dia{row.number('Dialogue_ID')}", row.number("Utterance_ID"), turn)
+def download_video(url: str | None = None) -> None:
+    """Fetch and unpack the clips into the cache, where a Meld without a root finds them."""
+    folder = cache_folder(Meld.name)
+    with sole_writer(folder):
+        if (folder / "MELD.Raw").is_dir():
+            return
+        fetched = not (folder / ARCHIVE).is_file()
+        if fetched:
+            fetch_resumably(url or VIDEO_URL, folder / ARCHIVE)
+        unpack([folder / ARCHIVE], folder / "MELD.Raw")
+        if fetched:
+            (folder / ARCHIVE).unlink()
+
+
+def _turn(split: str, row: Row, clips: Path | None) -> PlacedTurn:
+    label = read_label(row, "Emotion", LABELS)
+    turn = make_turn(row.where, row.cells["Speaker"], row.cells["Utterance"], label)
+    dialogue, utterance = row.number("Dialogue_ID"), row.number("Utterance_ID")
+    if clips:
+        turn = replace(turn, media=Media(clip(clips, dialogue, utterance)))
+    return PlacedTurn(row.where, f"{split}_dia{dialogue}", utterance, turn)

@@ -1,15 +1,13 @@
 """The LightningDataModule, which serves any corpus as batches of trees."""
 
 import random
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, Dataset, Sampler
 
 from pame.config import Config, DataConfig
-from pame.data_modules.corpora import open_corpus
 from pame.data_modules.corpus import Corpus
 from pame.data_modules.sampler import EpochSampler
 from pame.dialogue import Dialogue
@@ -18,8 +16,14 @@ from pame.encoding.tree import Pictures, Tree, TreeEncoder
 from pame.errors import UserError
 
 
-def configured_corpus(settings: DataConfig) -> Corpus:
-    return open_corpus(settings.name, Path(settings.root).expanduser() if settings.root else None)
+def training_dialogues(corpus: Corpus, config: Config) -> dict[str, list[Dialogue]]:
+    """The train and valid splits, or the seeded subsets that the settings ask for."""
+    splits = {}
+    for split, at_most in (("valid", config.data.valid_dialogues), ("train", config.data.train_dialogues)):
+        dialogues = corpus.read(split)
+        is_subset = at_most is not None and at_most < len(dialogues)
+        splits[split] = random.Random(config.seed).sample(dialogues, at_most or 0) if is_subset else dialogues
+    return splits
 
 
 def scored_replies(corpus: Corpus, dialogue: Dialogue, settings: DataConfig) -> list[int]:
@@ -35,44 +39,29 @@ def tree_loader(trees: Sequence[Tree], batch_size: int, sampler: Sampler[int] | 
 
 
 class DialogueDataModule(LightningDataModule):
-    """Tokens, personalities and trees are computed once for each split, on first use."""
+    """Tokens, personalities and trees are computed once, for each of the given splits."""
 
     def __init__(
-        self, corpus: Corpus, encoder: TreeEncoder, config: Config, pictures: Pictures | None = None
+        self,
+        corpus: Corpus,
+        splits: Mapping[str, Sequence[Dialogue]],
+        pictures: Mapping[str, Pictures],
+        encoder: TreeEncoder,
+        config: Config,
     ) -> None:
         super().__init__()
-        self.corpus, self.encoder, self.config, self.pictures = corpus, encoder, config, pictures
-        self._trees: dict[tuple[str, int | None], list[Tree]] = {}
-
-    def trees(self, split: str, at_most: int | None = None) -> list[Tree]:
-        """The trees of the whole split, or of a seeded choice of `at_most` dialogues."""
-        if (split, at_most) not in self._trees:
-            dialogues = self.corpus.read(split)
-            if at_most is not None and at_most < len(dialogues):
-                dialogues = random.Random(self.config.seed).sample(dialogues, at_most)
-            trees = self.encoder.encode(
-                dialogues,
-                lambda dialogue: scored_replies(self.corpus, dialogue, self.config.data),
-                self.pictures,
+        self.corpus, self.config = corpus, config
+        self.trees: dict[str, list[Tree]] = {}
+        for split, dialogues in splits.items():
+            self.trees[split] = encoder.encode(
+                dialogues, lambda dialogue: scored_replies(corpus, dialogue, config.data), pictures.get(split)
             )
-            if not any(tree.branches for tree in trees):
-                raise UserError(
-                    f"{self.corpus.name}: the {split} split has no reply. A dialogue needs two turns."
-                )
-            self._trees[split, at_most] = trees
-        return self._trees[split, at_most]
-
-    @property
-    def train_trees(self) -> list[Tree]:
-        return self.trees("train", self.config.data.train_dialogues)
-
-    @property
-    def valid_trees(self) -> list[Tree]:
-        return self.trees("valid", self.config.data.valid_dialogues)
+            if not any(tree.branches for tree in self.trees[split]):
+                raise UserError(f"{corpus.name}: the {split} split has no reply. A dialogue needs two turns.")
 
     def train_dataloader(self) -> DataLoader:
-        sampler = EpochSampler(len(self.train_trees), self.config.seed)
-        return tree_loader(self.train_trees, self.config.data.batch_size, sampler)
+        sampler = EpochSampler(len(self.trees["train"]), self.config.seed)
+        return tree_loader(self.trees["train"], self.config.data.batch_size, sampler)
 
     def val_dataloader(self) -> DataLoader:
-        return tree_loader(self.valid_trees, self.config.decode.batch_size)
+        return tree_loader(self.trees["valid"], self.config.decode.batch_size)

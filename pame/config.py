@@ -1,5 +1,6 @@
 """Typed settings, each with its default, and the merging of files and `key=value` overrides into them."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -19,6 +20,20 @@ Layer = tuple[str, Mapping[Any, Any]]  # where the settings come from, and the s
 
 
 @dataclass
+class ColumnsConfig:
+    dialogue_id: str = "dialogue_id"
+    speaker: str = "speaker"
+    text: str = "text"
+    turn: str = "turn"
+    emotion: str = "emotion"
+    personality: str = "personality"
+    media: str = "media"
+    media_start: str = "media_start"
+    media_end: str = "media_end"
+    media_side: str = "media_side"
+
+
+@dataclass
 class DataConfig:
     name: str = "empatheticdialogues"
     root: str | None = None
@@ -26,6 +41,24 @@ class DataConfig:
     train_dialogues: int | None = None
     valid_dialogues: int | None = None
     speaker_changes_only: bool = False
+    clips: str | None = None
+    iemocap_classes: int = 6
+    split_seed: int = 0
+    valid_share: float = 0.1
+    test_share: float = 0.1
+    columns: ColumnsConfig = field(default_factory=ColumnsConfig)
+
+
+@dataclass
+class VisionConfig:
+    backend: str = "transformers"
+    encoder: str | None = None
+    frames: int = 4
+    grid: int = 2
+    store: str | None = None
+    batch_size: int = 16
+    workers: int | None = None
+    lavis_python: str = ".venv-lavis/bin/python"
 
 
 @dataclass
@@ -83,6 +116,7 @@ class Config:
     init_from: str | None = None
     run: RunConfig = field(default_factory=RunConfig)
     data: DataConfig = field(default_factory=DataConfig)
+    vision: VisionConfig = field(default_factory=VisionConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     optim: OptimConfig = field(default_factory=OptimConfig)
     decode: DecodeConfig = field(default_factory=DecodeConfig)
@@ -90,17 +124,21 @@ class Config:
 
 
 _RANGES = {
-    (
-        1,
-        float("inf"),
-    ): "data.batch_size data.train_dialogues data.valid_dialogues model.blocks "
-    "model.speakers model.random_width model.random_heads model.visual_width optim.patience "
-    "decode.max_steps decode.batch_size",
-    (0, float("inf")): "optim.lr optim.word_lr optim.new_lr optim.weight_decay "
-    "optim.reply_weight optim.emotion_weight",
-    (0, 1): "model.text_depth model.dropout model.picture_dropout optim.warmup decode.top_p",
-    (32, float("inf")): "model.positions",
+    (1, math.inf): """data.batch_size data.train_dialogues data.valid_dialogues vision.batch_size
+        vision.workers model.blocks model.speakers model.random_width model.random_heads model.visual_width
+        optim.patience decode.max_steps decode.batch_size""",
+    (0, math.inf): """optim.lr optim.word_lr optim.new_lr optim.weight_decay optim.reply_weight
+        optim.emotion_weight""",
+    (0, 1): """data.valid_share data.test_share model.text_depth model.dropout model.picture_dropout
+        optim.warmup decode.top_p""",
+    (1, 64): "vision.frames",
+    (1, 16): "vision.grid",
+    (32, math.inf): "model.positions",
     (0, 2**32 - 1): "seed",
+}
+_CHOICES: dict[str, tuple[object, ...]] = {
+    "data.iemocap_classes": (6, 4),
+    "vision.backend": ("transformers", "lavis"),
 }
 
 
@@ -131,6 +169,11 @@ def override_layers(overrides: Sequence[str]) -> list[Layer]:
     return [("command line", cast(dict, settings))]
 
 
+def given_layers(configs: Sequence[str], overrides: Sequence[str], stage: str | None = None) -> list[Layer]:
+    """A command's `-c` options, then its `key=value` arguments."""
+    return [layer for name in configs for layer in file_layers(name, stage)] + override_layers(overrides)
+
+
 def merge(layers: Sequence[Layer]) -> Config:
     """The defaults with each layer on top of the one before."""
     merged = OmegaConf.structured(Config)
@@ -154,7 +197,7 @@ def to_yaml(config: Config) -> str:
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings under dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat
@@ -188,8 +231,11 @@ def _check_ranges(values: Mapping[str, Any]) -> None:
     for (low, high), keys in _RANGES.items():
         for key in keys.split():
             if values[key] is not None and not low <= values[key] <= high:
-                allowed = f"at least {low}" if high == float("inf") else f"from {low} to {high}"
+                allowed = f"at least {low}" if high == math.inf else f"from {low} to {high}"
                 raise UserError(f"{key} is {values[key]}, and must be {allowed}.")
+    for key, choices in _CHOICES.items():
+        if values[key] not in choices:
+            raise UserError(f"{key} is {values[key]}, and must be {' or '.join(map(str, choices))}.")
 
 
 @contextmanager

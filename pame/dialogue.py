@@ -5,8 +5,18 @@ from itertools import product
 from pathlib import Path
 
 SPLITS = ("train", "valid", "test")
+SIDES = ("left", "right")
 AXES = ("EI", "SN", "TF", "JP")
 TYPES = tuple("".join(letters) for letters in product(*AXES))
+
+
+@dataclass(frozen=True)
+class Media:
+    """A clip or an image, or the part of one that shows a turn."""
+
+    path: Path
+    span: tuple[float, float] | None = None  # in seconds
+    side: str | None = None  # one of SIDES: that half of the picture
 
 
 @dataclass(frozen=True)
@@ -14,7 +24,7 @@ class Turn:
     speaker: str
     text: str  # never empty, and on one line
     emotion: str | None = None
-    media: Path | None = None
+    media: Media | None = None
     personality: str | None = None  # one of TYPES
 
 

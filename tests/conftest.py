@@ -6,6 +6,7 @@ from tokenizers import ByteLevelBPETokenizer
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 
 from made_up import WORDS
+from made_up_media import save_vit
 from pame.cli.main import main
 
 
@@ -24,6 +25,20 @@ def base(tmp_path_factory):
     )
     GPT2LMHeadModel(config).save_pretrained(folder)
     return str(folder)
+
+
+@pytest.fixture(scope="session")
+def vit(tmp_path_factory):
+    """A folder with a small random ViT."""
+    return save_vit(tmp_path_factory.mktemp("vit"))
+
+
+@pytest.fixture(autouse=True)
+def cache(monkeypatch, tmp_path_factory):
+    """No test reads or fills the user's cache."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("PAME_CACHE", str(folder))
+    return folder
 
 
 @pytest.fixture

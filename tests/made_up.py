@@ -35,7 +35,8 @@ def random_dialogues(seed, count, turns=(2, 6)):
 def random_pictures(dialogue, index):
     """Two turns in three have one."""
     seed = random.Random(f"{dialogue.id}:{index}").getrandbits(32)
-    return torch.randn(3, VISUAL_WIDTH, generator=torch.Generator().manual_seed(seed)) if seed % 3 else None
+    features = torch.randn(3, VISUAL_WIDTH, generator=torch.Generator().manual_seed(seed))
+    return (lambda: features) if seed % 3 else None
 
 
 def every_reply(dialogue):
@@ -75,4 +76,4 @@ def write_corpus(folder, **splits):
 
 def small(base):
     """Arguments for a quick run from `base`."""
-    return ["-c", "tiny", f"model.base={base}", f"model.visual_width={VISUAL_WIDTH}", "init_from=null"]
+    return ["-c", "tiny", f"model.base={base}", "init_from=null"]

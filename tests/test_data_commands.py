@@ -7,9 +7,10 @@ import pytest
 from typer.testing import CliRunner
 
 from pame.cli.data import app
+from pame.config import DataConfig
 from pame.data_modules.corpora import open_corpus
 from pame.dialogue import SPLITS
-from pame.files.dialogues import read_dialogues
+from pame.files.dialogues import read_json_lines
 
 PAME = [sys.executable, "-c", "from pame.cli.main import main; main()", "data"]
 TURNS = [{"speaker": "Zoë", "text": "你好 [/b]", "emotion": "joy"}, {"speaker": "Ben", "text": "Hello."}]
@@ -69,7 +70,9 @@ def test_an_export_is_utf8_in_any_locale_and_reads_back(folder):
     output = subprocess.check_output([*PAME, "export", folder, "--split", "test"], env=environment)
     assert "你好".encode() in output
     (folder / "exported.jsonl").write_bytes(output)
-    assert read_dialogues(folder / "exported.jsonl") == open_corpus(str(folder)).read("test")
+    assert [placed.dialogue for placed in read_json_lines(folder / "exported.jsonl")] == open_corpus(
+        DataConfig(str(folder))
+    ).read("test")
 
 
 def test_an_export_into_a_closed_pipe_is_quiet(folder):

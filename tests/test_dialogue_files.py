@@ -3,9 +3,9 @@ import random
 
 import pytest
 
-from pame.dialogue import TYPES, Dialogue, Turn
+from pame.dialogue import TYPES, Dialogue, Media, Turn
 from pame.errors import UserError
-from pame.files.dialogues import MAX_CHARACTERS, MAX_TURNS, dialogue_to_json, read_dialogues
+from pame.files.dialogues import MAX_CHARACTERS, MAX_TURNS, dialogue_to_json, read_json_lines
 
 HELLO = {"speaker": "Ana", "text": "Hello."}
 
@@ -16,7 +16,7 @@ def read(tmp_path):
         path = tmp_path / "talk.jsonl"
         text = "\n".join(line if isinstance(line, str) else json.dumps(line) for line in lines)
         path.write_text(text, encoding="utf-8")
-        return read_dialogues(path)
+        return [placed.dialogue for placed in read_json_lines(path)]
 
     return read
 
@@ -33,7 +33,7 @@ def test_every_field_is_normalised(read, tmp_path):
         "media": "a\\1.mp4",
         "personality": "enfp",
     }
-    expected = Turn("7", "It's me", "joy", tmp_path / "a" / "1.mp4", "ENFP")
+    expected = Turn("7", "It's me", "joy", Media(tmp_path / "a" / "1.mp4"), "ENFP")
     assert read({"ID": 12.0, "turns": [turn]}) == [Dialogue("12", (expected,))]
 
 
@@ -109,7 +109,14 @@ def test_written_dialogues_read_back(read, tmp_path, seed):
             rng.choice(["Ana", "Zoë", "3"]),
             " ".join(rng.choices(["so,", '"no"', "café", "你好", "\\n", "{}", "🙂"], k=rng.randint(1, 6))),
             rng.choice([None, "joy"]),
-            rng.choice([None, tmp_path.parent / "clip.mp4"]),
+            rng.choice(
+                [
+                    None,
+                    Media(
+                        tmp_path.parent / "clip.mp4", rng.choice([None, (0, 2.5)]), rng.choice([None, "left"])
+                    ),
+                ]
+            ),
             rng.choice([None, *TYPES]),
         )
 

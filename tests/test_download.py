@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from pame.config import DataConfig
 from pame.data_modules import download, empathetic_dialogues, meld
 from pame.data_modules.check import check_corpus
 from pame.data_modules.corpora import open_corpus
@@ -55,7 +56,7 @@ def point_at(monkeypatch, port):
 
 
 @pytest.fixture(autouse=True)
-def server(monkeypatch, tmp_path):
+def server(monkeypatch, tmp_path, cache):
     """Serves both corpora on loopback in place of their real addresses, with `tmp_path` as the cache."""
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files = dict.fromkeys(meld.SHA256, MELD) | {"ed.tar.gz": archive(ED_FILES)}
@@ -76,12 +77,12 @@ def cached(folder):
 
 
 def first_text(name, split="train"):
-    return open_corpus(name).read(split)[0].turns[0].text
+    return open_corpus(DataConfig(name)).read(split)[0].turns[0].text
 
 
 @pytest.mark.parametrize(("name", "requests"), [("meld", 3), ("empatheticdialogues", 1)])
 def test_a_corpus_downloads_once_with_progress_on_standard_error(server, capsys, name, requests):
-    assert open_corpus(name).labels
+    assert open_corpus(DataConfig(name)).labels
     assert server.asked == []
     assert [first_text(name, split) for split in SPLITS] == ["I won!"] * 3
     assert len(server.asked) == requests
@@ -136,13 +137,13 @@ def test_without_a_network_one_message_says_what_to_put_where(server, monkeypatc
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
         point_at(monkeypatch, port := unanswered.getsockname()[1])
-        (problem,) = check_corpus(open_corpus(name)).problems
+        (problem,) = check_corpus(open_corpus(DataConfig(name))).problems
         assert str(tmp_path / name) in problem
         assert "data.root" in problem
         for file, content in server.files.items():
             if f"http://127.0.0.1:{port}/{file}" in problem:
                 (tmp_path / name / file).write_bytes(content)
-        assert check_corpus(open_corpus(name)).readable
+        assert check_corpus(open_corpus(DataConfig(name))).readable
 
 
 def test_a_silent_server_times_out(monkeypatch):

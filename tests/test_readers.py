@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from pame.config import DataConfig
 from pame.data_modules.corpora import open_corpus
 from pame.dialogue import SPLITS, Dialogue, Turn
 from pame.errors import UserError
@@ -38,12 +39,12 @@ ED_READ = [
 
 def read_meld(folder, text):
     (folder / "dev_sent_emo.csv").write_bytes(text.encode())
-    return open_corpus("meld", folder).read("valid")
+    return open_corpus(DataConfig("meld", folder)).read("valid")
 
 
 def read_ed(folder, text):
     (folder / "valid.csv").write_bytes(text.encode())
-    return open_corpus("empatheticdialogues", folder).read("valid")
+    return open_corpus(DataConfig("empatheticdialogues", folder)).read("valid")
 
 
 def as_csv(rows, **options):
@@ -56,7 +57,7 @@ def write_folder(folder, **emotions):
     for split, emotion_list in emotions.items():
         turns = [{"speaker": "Ana", "text": "Hello.", "emotion": emotion} for emotion in emotion_list]
         (folder / f"{split}.jsonl").write_text("\n" + json.dumps({"turns": turns}))
-    return open_corpus(str(folder))
+    return open_corpus(DataConfig(str(folder)))
 
 
 def test_meld_orders_turns_by_number_and_repairs_text(tmp_path):
@@ -89,7 +90,7 @@ def test_meld_faults(tmp_path, old, new, message):
 
 def test_empathetic_dialogues_in_the_official_layout(tmp_path):
     assert read_ed(tmp_path, ED) == ED_READ
-    corpus = open_corpus("empatheticdialogues", tmp_path)
+    corpus = open_corpus(DataConfig("empatheticdialogues", tmp_path))
     assert [corpus.replies(dialogue) for dialogue in ED_READ] == [[1], []]
     assert corpus.count(ED_READ) == (2, 4, 1, 3)
 
@@ -141,7 +142,7 @@ def test_random_dialogues_survive_shuffled_rows_in_both_layouts(tmp_path, seed):
 def test_the_root_may_be_the_folder_above(tmp_path):
     (tmp_path / "empatheticdialogues").mkdir()
     read_ed(tmp_path / "empatheticdialogues", ED)
-    corpus = open_corpus("EmpatheticDialogues", tmp_path)
+    corpus = open_corpus(DataConfig("EmpatheticDialogues", tmp_path))
     assert corpus.read("valid") == ED_READ
     with pytest.raises(UserError, match=r"no train\.csv in .*data\.root"):
         corpus.read("train")
@@ -169,24 +170,25 @@ def test_a_folder_needs_no_labels_and_is_read_on_demand(tmp_path):
     ("name", "root", "message"),
     [
         ("empathetic_dialogs", None, "Did you mean 'empatheticdialogues'"),
-        ("", None, "neither a known corpus nor a folder"),
-        ("IEMOCAP", None, "no reader for IEMOCAP"),
+        ("", None, "not a known corpus, a folder or a file"),
+        ("IEMOCAP", None, "licensed by USC"),
         ("sample", Path("elsewhere"), "Leave it out"),
-        pytest.param(__file__, None, "is a file", id="file"),
     ],
 )
 def test_names_that_open_nothing(name, root, message):
     with pytest.raises(UserError, match=message):
-        open_corpus(name, root)
+        open_corpus(DataConfig(name, root))
 
 
 @pytest.mark.parametrize("name", ["sample", "sample_pretrain"])
 def test_no_turn_of_a_bundled_corpus_recurs_in_any_split(name):
-    corpus = open_corpus(name)
+    corpus = open_corpus(DataConfig(name))
     texts = [turn.text for split in SPLITS for dialogue in corpus.read(split) for turn in dialogue.turns]
     assert len(set(texts)) == len(texts) > 200
 
 
 def test_the_bundled_corpora_are_labelled_like_the_public_ones():
-    assert open_corpus("sample").labels == open_corpus("meld").labels
-    assert set(open_corpus("sample_pretrain").labels) < set(open_corpus("empatheticdialogues").labels)
+    assert open_corpus(DataConfig("sample")).labels == open_corpus(DataConfig("meld")).labels
+    assert set(open_corpus(DataConfig("sample_pretrain")).labels) < set(
+        open_corpus(DataConfig("empatheticdialogues")).labels
+    )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from pame.config import DataConfig
 from pame.data_modules import meld
 from pame.data_modules.check import check_corpus
 from pame.data_modules.corpora import open_corpus
@@ -25,15 +26,15 @@ pytestmark = pytest.mark.skipif(
     ],
 )
 def test_counts(name, expected):
-    report = check_corpus(open_corpus(name, DATA / name))
+    report = check_corpus(open_corpus(DataConfig(name, DATA / name)))
     assert report.problems == []
     assert [counts[:3] for counts in report.splits.values()] == expected
 
 
 @pytest.mark.parametrize(("split", "changes_of_speaker"), [("train", 6_942), ("valid", 783), ("test", 1_765)])
 def test_both_copies_of_meld_read_alike(split, changes_of_speaker):
-    dialogues = open_corpus("meld", DATA / "meld").read(split)
-    assert dialogues == open_corpus("meld", DATA / "meld_2019").read(split)
+    dialogues = open_corpus(DataConfig("meld", DATA / "meld")).read(split)
+    assert dialogues == open_corpus(DataConfig("meld", DATA / "meld_2019")).read(split)
     assert all(turn.text.isprintable() for dialogue in dialogues for turn in dialogue.turns)
     assert sum(a.speaker != b.speaker for d in dialogues for a, b in pairwise(d.turns)) == changes_of_speaker
 

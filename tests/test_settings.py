@@ -46,6 +46,8 @@ def test_the_default_and_paper_recipes():
         (["trainer.max_epochs=many"], "trainer.max_epochs=many"),
         (["trainer.accumulate_grad_batches=2"], "data.batch_size"),
         (["model.base=./nowhere"], "Cannot load model.base"),
+        (["vision.backend=timm"], "must be transformers or lavis"),
+        (["data.iemocap_classes=5"], "must be 6 or 4"),
         (["cpu"], "-c NAME"),
         (["-c", "cpuu"], "Did you mean 'cpu'?"),
     ],
@@ -66,6 +68,8 @@ def test_a_wrong_config_file_is_named(pame, content, message):
 
 def test_the_manual_lists_every_key_and_config():
     manual = (ROOT / "docs/configuration.md").read_text()
+    fields = re.findall(r"`(\w+)`", (ROOT / "docs/own-corpus.md").read_text())
+    manual += "".join(f"`data.columns.{field}`" for field in fields)
     assert [
         name for name in [*flatten(asdict(Config())), *named_configs()] if f"`{name}`" not in manual
     ] == []

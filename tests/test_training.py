@@ -11,8 +11,9 @@ import torch
 import yaml
 from safetensors.torch import load_file
 
-from made_up import LABELS, VISUAL_WIDTH, random_dialogues, random_pictures, small, write_corpus
+from made_up import LABELS, random_dialogues, small, write_corpus
 from pame.config import STAGES, named_configs
+from pame.data_modules.faces import write_with_faces
 from pame.model.bundle import Bundle
 from pame.training import hardware
 from pame.training.module import TrainingModule
@@ -79,10 +80,11 @@ def test_the_seed_decides_the_run(finetune):
 
 @pytest.mark.parametrize("stage", STAGES)
 @pytest.mark.parametrize("name", named_configs())
-def test_every_config_takes_a_step(name, stage, corpus, base, tmp_path):
-    overrides = [f"model.base={base}", f"model.visual_width={VISUAL_WIDTH}", f"data.name={corpus}"]
+def test_every_config_takes_a_step(name, stage, base, vit, tmp_path):
+    corpus = write_with_faces(tmp_path / "faces.jsonl", random_dialogues(1, 6))
+    overrides = [f"model.base={base}", f"vision.encoder={vit}", f"data.name={corpus}"]
     overrides += ["init_from=null", f"run.dir={tmp_path / 'run'}", "trainer.max_steps=1"]
-    run = train(stage, training_config(stage, None, [name], overrides), random_pictures)
+    run = train(stage, training_config(stage, None, [name], overrides))
     assert record(run.folder)["steps"] == 1
     assert Bundle.load(run.folder).network.emotion_head.weight.any()  # it started at zero
 

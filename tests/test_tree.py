@@ -104,7 +104,9 @@ def test_a_later_turn_changes_no_earlier_prediction(bundle, seed):
 def test_a_picture_reaches_only_its_turn_and_the_reply_to_it(bundle):
     (dialogue,) = random_dialogues(3, 1, turns=(5, 5))
     before = results(bundle, [dialogue])
-    after = results(bundle, [dialogue], lambda d, n: torch.eye(3, 6) if n == 2 else random_pictures(d, n))
+    after = results(
+        bundle, [dialogue], lambda d, n: (lambda: torch.eye(3, 6)) if n == 2 else random_pictures(d, n)
+    )
     for reply in every_reply(dialogue):
         name, sees_it = f"{dialogue.id}:{reply}", reply == 3 and bundle.network.settings.vision
         for part in (0, 1):

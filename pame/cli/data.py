@@ -2,36 +2,35 @@
 
 import json
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich.console import Console
 from rich.table import Column, Table
 
+from pame.cli.arguments import Configs, Dataset, Overrides, Root, Split, corpus_config
 from pame.data_modules.check import check_corpus
 from pame.data_modules.corpora import open_corpus
 from pame.data_modules.corpus import Counts
+from pame.data_modules.empathetic_dialogues import EmpatheticDialogues
+from pame.data_modules.meld import Meld, download_video
+from pame.errors import UserError
+from pame.files.cache import cache_folder
 from pame.files.dialogues import dialogue_to_json
 
-app = typer.Typer(help="Check and export corpora.", no_args_is_help=True)
-
-Dataset = Annotated[
-    str, typer.Argument(help="meld, empatheticdialogues, sample, sample_pretrain, or your own corpus folder.")
-]
-Root = Annotated[
-    Path | None, typer.Option(help="Your copy of a public corpus. Without it, the corpus is downloaded.")
-]
+app = typer.Typer(help="Download, check and export corpora.", no_args_is_help=True)
 
 
 @app.command()
 def check(
     dataset: Dataset,
+    overrides: Overrides = None,
     root: Root = None,
+    config: Configs = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Count every split and list its problems. Fails if a split cannot be read."""
-    report = check_corpus(open_corpus(dataset, root))
+    report = check_corpus(open_corpus(corpus_config(dataset, root, config, overrides).data))
     if as_json:
         typer.echo(json.dumps(report.to_json()))
     elif report.splits:
@@ -48,11 +47,33 @@ def check(
 @app.command()
 def export(
     dataset: Dataset,
-    split: Annotated[str, typer.Option(help="train, valid or test.")],
+    split: Split,
+    overrides: Overrides = None,
     root: Root = None,
+    config: Configs = None,
 ) -> None:
     """Print a split's dialogues as read, as JSON Lines in UTF-8."""
-    for dialogue in open_corpus(dataset, root).read(split):
+    for dialogue in open_corpus(corpus_config(dataset, root, config, overrides).data).read(split):
         line = json.dumps(dialogue_to_json(dialogue), ensure_ascii=False)
         sys.stdout.buffer.write(f"{line}\n".encode(errors="backslashreplace"))
     sys.stdout.buffer.flush()  # here, where typer ends quietly if the pipe has closed
+
+
+@app.command()
+def download(
+    dataset: Annotated[str, typer.Argument(help="meld or empatheticdialogues.")],
+    video: Annotated[
+        bool, typer.Option("--video", help="Also MELD's clips: 11 GB, and 22 GB to unpack.")
+    ] = False,
+    url: Annotated[str | None, typer.Option(help="A mirror of MELD.Raw.tar.gz.")] = None,
+) -> None:
+    """Fetch a public corpus into the cache, and print its folder. A broken download continues."""
+    corpus = open_corpus(corpus_config(dataset, None, None, None).data)
+    if not isinstance(corpus, Meld | EmpatheticDialogues):
+        raise UserError(f"{dataset} is on this machine already. Only meld and empatheticdialogues download.")
+    if video or url:
+        if not isinstance(corpus, Meld):
+            raise UserError(f"{dataset} has no video. Leave out --video.")
+        download_video(url)
+    corpus.read("valid")
+    print(cache_folder(corpus.name))

@@ -6,21 +6,11 @@ from typing import Annotated
 
 import typer
 
+from pame.cli.arguments import Configs, Dataset, Overrides, Root, Split, corpus_config
+
 app = typer.Typer()
 
-Dataset = Annotated[str, typer.Argument(help="meld, empatheticdialogues, sample, or a corpus's folder.")]
 RunFolder = Annotated[Path, typer.Argument(help="A run's folder, such as checkpoints/meld.")]
-Configs = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--config", "-c", metavar="NAME|FILE", help="cpu, paper, tiny, an ablation, or a YAML file."
-    ),
-]
-Overrides = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as seed=1.", show_default=False),
-]
-Split = Annotated[str, typer.Option(help="train, valid or test.")]
 
 
 @app.command()
@@ -45,6 +35,17 @@ def _train(stage: str, dataset: str | None, configs: list[str] | None, overrides
 
 
 @app.command()
+def features(
+    dataset: Dataset, overrides: Overrides = None, config: Configs = None, root: Root = None
+) -> None:
+    """Encode the clips and images of DATASET into the feature store. Training does so too when it has to."""
+    settings = corpus_config(dataset, root, config, overrides)
+    from pame.workflows.features import features
+
+    print(json.dumps(features(settings), indent=2))
+
+
+@app.command()
 def evaluate(run: RunFolder, overrides: Overrides = None, split: Split = "test") -> None:
     """Score a run, and write metrics.json and replies.jsonl into RUN/SPLIT."""
     from pame.workflows.evaluate import evaluate
@@ -55,16 +56,13 @@ def evaluate(run: RunFolder, overrides: Overrides = None, split: Split = "test")
 @app.command()
 def generate(
     run: RunFolder,
-    file: Annotated[Path, typer.Argument(help="Dialogues as JSON Lines.")],
+    file: Annotated[Path, typer.Argument(help="Dialogues as JSON Lines, CSV or TSV.")],
     overrides: Overrides = None,
 ) -> None:
     """Answer the last turn of each dialogue in FILE, as JSON Lines."""
-    from pame.files.dialogues import read_dialogues
-
-    dialogues = read_dialogues(file)
     from pame.workflows.generate import generate
 
-    for reply in generate(run, dialogues, overrides or ()):
+    for reply in generate(run, file, overrides or ()):
         print(json.dumps(reply.to_json(reply.branch.dialogue.id), ensure_ascii=False))
 
 
@@ -75,7 +73,7 @@ def baseline(
     """Score untuned GPT-2 and the majority class as `evaluate` scores a run."""
     from pame.workflows.evaluate import baseline
 
-    print(json.dumps(baseline(dataset, split, config or (), overrides or ()), indent=2))
+    print(json.dumps(baseline(corpus_config(dataset, None, config, overrides), split), indent=2))
 
 
 @app.command()
@@ -92,5 +90,6 @@ def demo(
     print("Test split:", ", ".join(f"{name} {figures[name]:.1f}" for name in shown))
     for reply in replies:
         turn = reply.branch.dialogue.turns[-1]
-        print(f"\n{turn.speaker}: {turn.text}\n  emotion {reply.emotion}, personality {reply.personality}")
+        print(f"\n{turn.speaker}: {turn.text}\n  picture {turn.media and turn.media.path}")
+        print(f"  emotion {reply.emotion}, personality {reply.personality}")
         print(f"PAME: {reply.text}")

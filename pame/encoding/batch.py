@@ -46,7 +46,7 @@ def collate(trees: Sequence[Tree]) -> Batch:
             label.append(encoded.label if index >= tree.context else NONE)
             picture.append(NONE if encoded.picture is None else len(features))
             if encoded.picture is not None:
-                features.append(encoded.picture)
+                features.append(encoded.picture())
     return Batch(
         Tokens.join(parts),
         torch.tensor(personality),

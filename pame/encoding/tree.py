@@ -19,8 +19,9 @@ from pame.errors import UserError
 from pame.personality.indicator import Indicator
 from pame.personality.speakers import speaker_types
 
-# The [tokens, width] visual features of a dialogue's turn, if it has a picture.
-Pictures = Callable[[Dialogue, int], Tensor | None]
+# Reads a turn's [tokens, width] visual features. They stay on disk until a batch needs them.
+Picture = Callable[[], Tensor]
+Pictures = Callable[[Dialogue, int], Picture | None]
 
 
 @dataclass
@@ -29,7 +30,7 @@ class EncodedTurn:
     speaker: int
     personality: int
     label: int
-    picture: Tensor | None
+    picture: Picture | None
 
 
 @dataclass
@@ -49,6 +50,7 @@ class Branch:
 
 @dataclass
 class Tree:
+    dialogue: Dialogue
     rows: np.ndarray  # [T, 6]: id, position, speaker, role, turn, target
     turns: list[EncodedTurn]
     context: int  # how many of the first turns an earlier window has scored
@@ -138,4 +140,4 @@ class TreeEncoder:
                 branch_rows.append((word, fork + 2 + step, responder, role, local, target))
         rows = np.array(trunk + branch_rows, dtype=np.int32)
         rows[:, 2] %= self.speakers
-        return Tree(rows, turns[window.start : window.stop], window.own - window.start, branches)
+        return Tree(dialogue, rows, turns[window.start : window.stop], window.own - window.start, branches)

@@ -2,13 +2,14 @@
 
 import json
 import logging
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from pame.dialogue import TYPES, Dialogue, Turn
+from pame.dialogue import SIDES, TYPES, Dialogue, Media, Turn
 from pame.errors import UserError
 from pame.files.text import clean_text, read_text
 
@@ -16,9 +17,15 @@ MAX_CHARACTERS = 10_000  # in a turn
 MAX_TURNS = 10_000  # in a dialogue
 DIALOGUE_KEYS = ("id", "turns")
 TURN_KEYS = ("speaker", "text", "emotion", "media", "personality")
+PART_KEYS = ("media_start", "media_end", "media_side")
 EXAMPLE = '{"turns": [{"speaker": "Ana", "text": "I got the job!"}]}'
 
 log = logging.getLogger(__name__)
+
+
+class PlacedDialogue(NamedTuple):
+    dialogue: Dialogue
+    places: Sequence[str]  # where each turn stands, for messages
 
 
 def make_turn(where: str, speaker: str, text: str, emotion: str | None = None) -> Turn:
@@ -35,6 +42,37 @@ def make_turn(where: str, speaker: str, text: str, emotion: str | None = None) -
     return turn
 
 
+def full_turn(where: str, fields: Mapping[str, str], folder: Path) -> Turn:
+    """A turn from the text of each of TURN_KEYS and PART_KEYS. Its media is relative to `folder`."""
+    personality = fields["personality"].strip().upper()
+    if personality and personality not in TYPES:
+        raise UserError(f"{where}: unknown personality {personality!r}. Choose from: {', '.join(TYPES)}.")
+    turn = make_turn(where, fields["speaker"], fields["text"], clean_text(fields["emotion"]).lower() or None)
+    return replace(turn, media=_media(where, fields, folder), personality=personality or None)
+
+
+def _media(where: str, fields: Mapping[str, str], folder: Path) -> Media | None:
+    path, (start, end, side) = fields["media"].strip(), (fields[key].strip().lower() for key in PART_KEYS)
+    if not path:
+        return None
+    if "://" in path or "\0" in path:
+        raise UserError(f"{where}: media is {path[:60]!r}. Give the path of a file; PAME fetches no media.")
+    if side and side not in SIDES:
+        raise UserError(f"{where}: media_side is {side[:40]!r}. Write left or right, or leave it out.")
+    span = None
+    if start or end:
+        try:
+            span = float(start.replace(",", ".")), float(end.replace(",", "."))
+        except ValueError:
+            span = math.nan, math.nan
+        if not 0 <= span[0] < span[1] < math.inf:
+            raise UserError(
+                f"{where}: media_start is {start[:40]!r} and media_end is {end[:40]!r}. "
+                "Give both in seconds, such as 6.5 and 9, with the start first."
+            )
+    return Media(folder.absolute() / path.replace("\\", "/"), span, side or None)
+
+
 def make_dialogue(where: str, id: str, turns: Sequence[Turn]) -> Dialogue:
     """A dialogue of checked length, in which names that differ only in letter case are one speaker."""
     if not turns:
@@ -49,21 +87,19 @@ def make_dialogue(where: str, id: str, turns: Sequence[Turn]) -> Dialogue:
 
 
 def dialogue_to_json(dialogue: Dialogue) -> dict[str, Any]:
-    """What `read_dialogues` reads back as the same dialogue."""
-    turns = [
-        {key: str(value) for key in TURN_KEYS if (value := getattr(turn, key)) is not None}
-        for turn in dialogue.turns
-    ]
+    """What `read_json_lines` reads back as the same dialogue."""
+    turns = []
+    for turn in dialogue.turns:
+        fields = {key: getattr(turn, key) for key in TURN_KEYS}
+        if media := turn.media:
+            fields["media"] = str(media.path)
+            fields |= zip(PART_KEYS, (*(media.span or (None, None)), media.side), strict=True)
+        turns.append({key: value for key, value in fields.items() if value is not None})
     return {"id": dialogue.id, "turns": turns}
 
 
-def read_dialogues(path: Path) -> list[Dialogue]:
-    """The file's dialogues: at least one, with distinct ids."""
-    return list(read_dialogues_by_line(path).values())
-
-
-def read_dialogues_by_line(path: Path) -> dict[int, Dialogue]:
-    dialogues: dict[int, Dialogue] = {}
+def read_json_lines(path: Path) -> list[PlacedDialogue]:
+    dialogues = []
     line_of: dict[str, int] = {}
     ignored: set[str] = set()
     for number, line in enumerate(read_text(path).split("\n"), start=1):
@@ -74,11 +110,12 @@ def read_dialogues_by_line(path: Path) -> dict[int, Dialogue]:
         items = fields.get("turns") or []
         if not isinstance(items, list):
             raise UserError(f"{where}: 'turns' must be a list, as in {EXAMPLE}")
-        turns = [_turn(f"{where}, turn {n}", item, path.parent, ignored) for n, item in enumerate(items, 1)]
+        places = [f"{where}, turn {position + 1}" for position in range(len(items))]
+        turns = [_turn(place, item, path.parent, ignored) for place, item in zip(places, items, strict=True)]
         id = clean_text(_string(where, fields, "id", or_number=True)) or str(number)
         if line_of.setdefault(id, number) != number:
             raise UserError(f"{where}: line {line_of[id]} has the id {id!r} too. Give each dialogue its own.")
-        dialogues[number] = make_dialogue(where, id, turns)
+        dialogues.append(PlacedDialogue(make_dialogue(where, id, turns), places))
     if not dialogues:
         raise UserError(f"{path} is empty. Write one dialogue a line, like {EXAMPLE}")
     if ignored:
@@ -91,7 +128,7 @@ def _parse(where: str, line: str) -> object:
         fields: dict[str, object] = {}
         for written, value in pairs:
             key = written.strip().casefold()
-            if key in fields and key in DIALOGUE_KEYS + TURN_KEYS:
+            if key in fields and key in DIALOGUE_KEYS + TURN_KEYS + PART_KEYS:
                 raise UserError(f"{where}: the key {key!r} is given twice. Keep one.")
             fields[key] = value
         return fields
@@ -112,7 +149,7 @@ def _fields(where: str, value: object, keys: Sequence[str], ignored: set[str]) -
     if not isinstance(value, dict):
         raise UserError(f"{where}: expected an object in braces. Write one dialogue a line, like {EXAMPLE}")
     for key in value:
-        if key in keys:
+        if key in keys or (key in PART_KEYS and "media" in keys):
             continue
         if meant := get_close_matches(key, [known for known in keys if known not in value], n=1, cutoff=0.75):
             raise UserError(f"{where}: unknown key {key!r}. Did you mean {meant[0]!r}?")
@@ -132,11 +169,7 @@ def _string(where: str, fields: dict[str, object], key: str, or_number: bool = F
 
 def _turn(where: str, item: object, folder: Path, ignored: set[str]) -> Turn:
     fields = _fields(where, item, TURN_KEYS, ignored)
-    speaker = _string(where, fields, "speaker", or_number=True)
-    text, emotion, media, personality = (_string(where, fields, key) for key in TURN_KEYS[1:])
-    personality = personality.strip().upper()
-    if personality and personality not in TYPES:
-        raise UserError(f"{where}: unknown personality {personality!r}. Choose from: {', '.join(TYPES)}.")
-    turn = make_turn(where, speaker, text, clean_text(emotion).lower() or None)
-    media = media.strip().replace("\\", "/")
-    return replace(turn, media=folder.absolute() / media if media else None, personality=personality or None)
+    numeric = ("speaker", "media_start", "media_end")
+    return full_turn(
+        where, {key: _string(where, fields, key, key in numeric) for key in TURN_KEYS + PART_KEYS}, folder
+    )

@@ -1,9 +1,11 @@
 """CSV and TSV files, as people and spreadsheets save them."""
 
 import csv
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 
 from pame.errors import UserError
@@ -14,6 +16,8 @@ HEADER_WITHIN = 20  # lines that are not blank, which leaves room for a title
 MAX_CELL = 10_000_000  # characters
 PADDING = " \t\n\xa0"  # not str.strip's set, whose U+0085 is a mis-decoded ellipsis
 FORMULA_ERRORS = ("#NAME?", "#VALUE!", "#REF!")
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -28,15 +32,25 @@ class Row:
         raise UserError(f"{self.where}: {column} is {self.cells[column][:40]!r}. Write it in digits alone.")
 
 
-def read_table(path: Path, columns: Sequence[str], *, quoted: bool = True, unnamed: int = 0) -> Iterator[Row]:
-    """The named columns of each row that is not empty. The header is the first line that names them all.
+def read_table(
+    path: Path,
+    columns: Sequence[str],
+    *,
+    optional: Sequence[str] = (),
+    quoted: bool = True,
+    unnamed: int = 0,
+    cure: str = "",
+) -> Iterator[Row]:
+    """The named columns of each row that is not empty. The header is the first line that names all `columns`.
 
     Unless `quoted`, a double quote is an ordinary character. A row may end in `unnamed` further cells.
+    `cure` ends the message for a missing column.
     """
     lines = [line + "\n" for line in read_text(path).split("\n")]
     csv.field_size_limit(MAX_CELL)
-    start, separator, header = _find_header(path, lines, columns)
-    places = {column: header.index(_fold(column)) for column in columns}
+    start, separator, header = _find_header(path, lines, columns, cure)
+    places = _places(f"{path}, line {start}", header, columns, optional)
+    width = 1 + max(place for place, name in enumerate(header) if name)
     quote = '"' if quoted else None
     reader = csv.reader(
         lines[start:], delimiter=separator, quotechar=quote, skipinitialspace=True, strict=True
@@ -48,13 +62,17 @@ def read_table(path: Path, columns: Sequence[str], *, quoted: bool = True, unnam
             cells = [cell.strip(PADDING) for cell in cells]
             if not any(cells):
                 continue
-            if len(cells) < len(header) or any(cells[len(header) + unnamed :]):
-                cure = f"put text that holds {separator!r} in double quotes" if quoted else "mend its text"
+            # Where cells may be empty, even an empty one too many means that a bare separator shifted them.
+            shifted = any(cells[width + unnamed :]) or (optional and len(cells) > len(header))
+            if len(cells) < width or shifted:
+                mend = f"put text that holds {separator!r} in double quotes" if quoted else "mend its text"
                 raise UserError(
-                    f"{where}: {len(cells)} cells where the header has {len(header)}. "
-                    f"Complete or delete the row, or {cure}."
+                    f"{where}: {len(cells)} cells where the header has {width}. "
+                    f"Complete or delete the row, or {mend}."
                 )
             row = Row(where, {column: cells[place] for column, place in places.items()})
+            if all(_fold(row.cells[column]) == _fold(column) for column in columns):
+                continue  # the header again, where two files were joined
             for column, cell in row.cells.items():
                 if cell in FORMULA_ERRORS:
                     raise UserError(
@@ -70,7 +88,29 @@ def _fold(name: str) -> str:
     return "_".join(name.casefold().replace("-", " ").split())
 
 
-def _find_header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
+def _places(where: str, header: list[str], columns: Sequence[str], optional: Sequence[str]) -> dict[str, int]:
+    places = {
+        column: header.index(_fold(column)) for column in (*columns, *optional) if _fold(column) in header
+    }
+    if twice := [column for column in places if header.count(_fold(column)) > 1]:
+        raise UserError(f"{where}: two columns are named {twice[0]}. Rename one.")
+    # Where columns may be absent, a misspelt one would be lost without a word.
+    if optional and (
+        others := [name for place, name in enumerate(header) if name and place not in places.values()]
+    ):
+        absent = [column for column in optional if column not in places and "_" not in column]
+        for name in others:
+            if meant := get_close_matches(name, absent, n=1, cutoff=0.85):
+                raise UserError(
+                    f"{where}: unknown column {name!r}. Call it {meant[0]}, or something unlike it."
+                )
+        log.warning("%s: ignoring the columns %s.", where, ", ".join(map(repr, others)))
+    return places
+
+
+def _find_header(
+    path: Path, lines: list[str], columns: Sequence[str], cure: str
+) -> tuple[int, str, list[str]]:
     """The number of lines up to and with the header, its separator and its names."""
     filled = [(number, line) for number, line in enumerate(lines, start=1) if not line.isspace()]
     if not filled:
@@ -84,9 +124,6 @@ def _find_header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[
             fewest_missing = min(fewest_missing, missing, key=len)
             if missing:
                 continue
-            if twice := [column for column in columns if header.count(_fold(column)) > 1]:
-                raise UserError(f"{path}, line {number}: two columns are named {twice[0]}. Rename one.")
-            while not header[-1]:
-                header.pop()
             return number, separator, header
-    raise UserError(f"{path}: no column {', '.join(fewest_missing)}. The header needs {', '.join(columns)}.")
+    needs = f"The header needs {', '.join(columns)}. {cure}".strip()
+    raise UserError(f"{path}: no column {', '.join(fewest_missing)}. {needs}")

@@ -1,5 +1,6 @@
 """A model's starting weights: from GPT-2, or from an earlier run."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,24 +19,29 @@ from pame.model.gpt2 import load_base
 from pame.model.network import Network
 from pame.personality.descriptions import DESCRIPTIONS
 from pame.personality.indicator import Indicator
+from pame.vision.encoder import Recipe
+
+log = logging.getLogger(__name__)
 
 LABEL_STRENGTH = 0.25  # at full strength, GPT-2 takes the label's word for part of the dialogue
 _BY_LABEL = ("controls.emotions", "emotion_head.weight", "emotion_head.bias")
 
 
 @torch.no_grad()
-def from_base(settings: ModelConfig, labels: Sequence[str]) -> Bundle:
+def from_base(settings: ModelConfig, labels: Sequence[str], vision: Recipe | None = None) -> Bundle:
     indicator = _indicator(settings) or Indicator.load()
     generator, tokenizer = load_base(settings)
     generator.centre_vocabulary()
     network = Network(generator, settings, labels).eval()
     network.controls.type_vectors = type_vectors(generator, tokenizer)
     _name_emotions(network, tokenizer)
-    return Bundle(network, tokenizer, indicator)
+    return Bundle(network, tokenizer, indicator, vision)
 
 
 @torch.no_grad()
-def from_parent(parent: Bundle, settings: ModelConfig, labels: Sequence[str]) -> Bundle:
+def from_parent(
+    parent: Bundle, settings: ModelConfig, labels: Sequence[str], vision: Recipe | None = None
+) -> Bundle:
     """The parent's weights under new settings and labels. A label in both sets keeps what it has learnt."""
     old = parent.network
     with torch.device("meta"):
@@ -43,14 +49,19 @@ def from_parent(parent: Bundle, settings: ModelConfig, labels: Sequence[str]) ->
     network = Network(generator, settings, labels).eval()
     state = old.state_dict()
     by_label = {name: state.pop(name) for name in _BY_LABEL}
-    if settings.visual_width != old.settings.visual_width:
+    swapped = bool(vision and parent.vision and vision.digest != parent.vision.digest)
+    if swapped:
+        log.warning("The parent run had another vision encoder, so the refine encoder starts afresh.")
+    if swapped or settings.visual_width != old.settings.visual_width:
         state = {name: tensor for name, tensor in state.items() if not name.startswith("refine.")}
     network.load_state_dict(state, strict=False, assign=True)
     _name_emotions(network, parent.tokenizer)
     for label in set(labels) & set(old.labels):
         for name, rows in by_label.items():
             network.get_parameter(name)[network.labels.index(label)] = rows[old.labels.index(label)]
-    return Bundle(network, parent.tokenizer, _indicator(settings) or parent.indicator)
+    return Bundle(
+        network, parent.tokenizer, _indicator(settings) or parent.indicator, vision or parent.vision
+    )
 
 
 @torch.no_grad()

@@ -20,6 +20,7 @@ from pame.files.versioned import read_versioned
 from pame.model.generator import Generator, Shape
 from pame.model.network import Network
 from pame.personality.indicator import Indicator
+from pame.vision.encoder import Recipe
 
 FORMAT = 1
 MANIFEST = "model.json"
@@ -33,6 +34,7 @@ class Bundle:
     network: Network
     tokenizer: Tokenizer
     indicator: Indicator
+    vision: Recipe | None = None  # how its pictures were encoded, if it has been trained on any
 
     @property
     def encoder(self) -> TreeEncoder:
@@ -56,6 +58,7 @@ class Bundle:
             "labels": self.network.labels,
             "shape": asdict(self.network.generator.shape),
             "settings": asdict(self.network.settings),
+            "vision": self.vision and asdict(self.vision),
         }
         write_text(folder / MANIFEST, json.dumps(manifest, indent=2) + "\n")
 
@@ -70,6 +73,7 @@ class Bundle:
             raise UserError(f"{folder / TOKENIZER} is damaged ({error}). Copy the folder again.") from None
         try:
             settings = ModelConfig(**manifest["settings"])
+            vision = Recipe(**manifest["vision"]) if manifest.get("vision") else None
             with torch.device("meta"):
                 generator = Generator(Shape(**manifest["shape"]), settings.dropout)
                 network = Network(generator, settings, manifest["labels"])
@@ -79,7 +83,7 @@ class Bundle:
             raise UserError(
                 f"{folder}: {WEIGHTS} or {MANIFEST} is damaged ({cause}). Copy them again."
             ) from None
-        return Bundle(network.eval(), tokenizer, Indicator.load(folder / INDICATOR))
+        return Bundle(network.eval(), tokenizer, Indicator.load(folder / INDICATOR), vision)
 
 
 def find_model(path: Path) -> Path | None:

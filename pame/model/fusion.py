@@ -13,6 +13,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from pame.encoding.tokens import NONE
 from pame.model.attention import TreeAttention
 from pame.model.generator import FeedForward, SelfAttention, Shape, silence
+from pame.model.standardiser import Standardiser
 
 LAYER = -1  # its place in the attention cache, beside the generator's blocks
 
@@ -24,31 +25,6 @@ class Scene:
     keys: Tensor  # [1, A, M, D]
     values: Tensor  # [1, A, M, D]
     visible: Tensor  # [N, M]: what each turn sees
-
-
-class Standardiser(nn.Module):
-    """Scales each dimension by statistics that are measured once, so they depend on no batch or rank.
-
-    A few dimensions hold nearly all the energy of GPT-2's states, and a LayerNorm leaves that as it is.
-    """
-
-    mean: Tensor
-    deviation: Tensor
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(width))
-        self.register_buffer("deviation", torch.ones(width))
-
-    def measure(self, states: Tensor) -> None:
-        self.mean = states.mean(0)
-        self.deviation = states.std(0, correction=0).clamp(min=1e-2)
-
-    def forward(self, states: Tensor) -> Tensor:
-        return (states - self.mean) / self.deviation
-
-    def restore(self, states: Tensor) -> Tensor:
-        return states * self.deviation + self.mean
 
 
 class CrossAttention(nn.Module):

@@ -16,7 +16,6 @@ from torch.nn.functional import cross_entropy
 from pame.config import ModelConfig
 from pame.encoding.batch import Batch
 from pame.encoding.tokens import NONE, Tokens
-from pame.errors import UserError
 from pame.model.attention import TreeAttention
 from pame.model.controls import Controls
 from pame.model.emotion import EmotionHead
@@ -117,8 +116,6 @@ class Network(nn.Module):
     def _scene(self, batch: Batch) -> Scene:
         if batch.features is None or not self.settings.vision:
             return self.fusion.cross_attention.scene(None, torch.full_like(batch.picture, NONE))
-        if (width := batch.features.shape[2]) != self.settings.visual_width:
-            raise UserError(f"The pictures have {width} features a token. Set model.visual_width={width}.")
         picture = batch.picture
         if self.training:
             dropped = torch.rand(len(picture), device=picture.device) < self.settings.picture_dropout

@@ -7,12 +7,14 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 from pame.model.generator import Shape
+from pame.model.standardiser import Standardiser
 
 
 class RefineEncoder(nn.Module):
     def __init__(self, shape: Shape, visual_width: int) -> None:
         super().__init__()
         self.heads = shape.heads
+        self.standardise = Standardiser(visual_width)
         self.project = nn.Sequential(nn.Linear(visual_width, shape.width), nn.LayerNorm(shape.width))
         self.input = nn.Linear(shape.width, 3 * shape.width)
         self.output = nn.Linear(shape.width, shape.width)
@@ -20,7 +22,7 @@ class RefineEncoder(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """[P, V, F] -> [P, V, W]."""
-        states = self.project(features)
+        states = self.project(self.standardise(features))
         queries, keys, values = self.input(states).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         mixed = scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(2)
         return self.norm(states + self.output(mixed))

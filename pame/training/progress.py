@@ -31,7 +31,7 @@ class Progress(ProgressBar):
         self._open("Training", trainer.estimated_stepping_batches, trainer.global_step)
 
     def on_test_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._open("Evaluating", trainer.num_test_batches[0])
+        self._open("Evaluating", sum(trainer.num_test_batches))
 
     def on_predict_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._open("Answering", trainer.num_predict_batches[0])

@@ -11,6 +11,8 @@ from pame.dialogue import SPLITS
 from pame.errors import UserError
 from pame.files.atomic import write_text
 from pame.files.versioned import read_versioned
+from pame.model.bundle import find_model, read_manifest
+from pame.vision.encoder import Recipe
 
 FORMAT = 1
 
@@ -61,6 +63,16 @@ class Run:
             raise UserError(f"{self.folder} holds a finished run. {cure}")
         elif (self.checkpoint.exists() or self.model.exists()) and (changes := self._changes(config)):
             raise UserError(f"{self.folder} holds an unfinished run with other settings: {changes}. {cure}")
+
+    def check_same_pictures(self, config: Config, vision: Recipe | None) -> None:
+        """Equal settings are not enough: clips may have arrived, or the encoder's files may have changed."""
+        if config.run.overwrite or not (self.checkpoint.exists() and find_model(self.folder)):
+            return
+        if read_manifest(self.folder)[1].get("vision") != (vision and asdict(vision)):
+            raise UserError(
+                f"{self.folder} holds an unfinished run that had other pictures, or another vision encoder. "
+                "Choose another run.dir, or add run.overwrite=true to replace it."
+            )
 
     def begin(self, config: Config) -> None:
         if config.run.overwrite or not self.checkpoint.exists():

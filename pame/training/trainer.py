@@ -36,7 +36,7 @@ def make_trainer(
         if type(settings[key]) is not int and (settings[key] is not None or key.endswith("_steps")):
             raise UserError(f"trainer.{key}={settings[key]} is not a whole number.")
     _quieten_lightning()
-    arguments = _DEFAULTS | dict(settings)
+    arguments: dict[str, Any] = _DEFAULTS | dict(settings)
     progress = [Progress()] if arguments.get("enable_progress_bar", True) else []
     try:
         trainer = Trainer(

@@ -4,11 +4,13 @@ import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from pame.config import merge, override_layers
-from pame.dialogue import Dialogue, Turn
+from pame.config import DataConfig, merge, override_layers
+from pame.data_modules.corpora import open_corpus
+from pame.data_modules.faces import write_with_faces
+from pame.dialogue import SPLITS, Dialogue, Turn
 from pame.evaluation.answering import Reply
-from pame.evaluation.metrics import Figures
 from pame.training.run import Run
 from pame.workflows.evaluate import evaluate
 from pame.workflows.generate import generate
@@ -17,20 +19,26 @@ from pame.workflows.train import train
 
 log = logging.getLogger(__name__)
 
-OPENINGS = (
-    "They offered me the job this morning! I'm so happy!",
-    "My old dog died last night. I miss him so much.",
-    "Someone stole my bike again. I am furious!",
-    "I have surgery tomorrow and I'm really scared.",
-)
+OPENINGS = {
+    "joy": "They offered me the job this morning! I'm so happy!",
+    "sadness": "My old dog died last night. I miss him so much.",
+    "anger": "Someone stole my bike again. I am furious!",
+    "fear": "I have surgery tomorrow.",
+}
 
 
 def demo(
     folder: Path, configs: Sequence[str] = (), overrides: Sequence[str] = ()
-) -> tuple[Figures, list[Reply]]:
-    log.info("The demo's corpora are small and model-written: it shows the steps, not the quality.")
+) -> tuple[dict[str, Any], list[Reply]]:
+    log.info(
+        "The demo's corpora are small and model-written, and its faces are drawn from the labels: "
+        "it shows the steps, not the quality."
+    )
+    corpus, sample = folder / "faces", open_corpus(DataConfig("sample"))
+    for split in SPLITS:
+        write_with_faces(corpus / f"{split}.jsonl", sample.read(split))
     parent = None
-    for stage, dataset in (("pretrain", None), ("finetune", "sample")):
+    for stage, dataset in (("pretrain", None), ("finetune", str(corpus))):
         run = Run(folder / stage)
         if run.finished and not merge(override_layers(overrides)).run.overwrite:
             log.info("%s is finished already. Add run.overwrite=true to train it again.", run.folder)
@@ -40,5 +48,5 @@ def demo(
             config.run.dir = str(run.folder)
             train(stage, config)
         parent = str(run.folder)
-    dialogues = [Dialogue(str(number), (Turn("Ana", text),)) for number, text in enumerate(OPENINGS, start=1)]
-    return evaluate(run.folder), generate(run.folder, dialogues)
+    openings = [Dialogue(label, (Turn("Ana", text, emotion=label),)) for label, text in OPENINGS.items()]
+    return evaluate(run.folder), generate(run.folder, write_with_faces(folder / "openings.jsonl", openings))

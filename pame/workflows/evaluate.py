@@ -2,16 +2,16 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
-from pame.config import file_layers, merge, override_layers
+from pame.config import Config
+from pame.data_modules.corpora import open_corpus
 from pame.data_modules.corpus import known_split
-from pame.data_modules.module import DialogueDataModule, configured_corpus, scored_replies, tree_loader
-from pame.encoding.tree import Pictures
+from pame.data_modules.module import DialogueDataModule, scored_replies, tree_loader
+from pame.encoding.tree import Tree
 from pame.errors import UserError
 from pame.evaluation.answering import AnsweringModule, Reply
 from pame.evaluation.baselines import majority_class, untuned_perplexity
@@ -21,12 +21,11 @@ from pame.model.bundle import Bundle
 from pame.model.gpt2 import load_base
 from pame.training.run import Run
 from pame.training.trainer import make_trainer
+from pame.workflows.features import inference_pictures
 from pame.workflows.settings import inference_config
 
 
-def evaluate(
-    folder: Path, split: str = "test", overrides: Sequence[str] = (), pictures: Pictures | None = None
-) -> Figures:
+def evaluate(folder: Path, split: str = "test", overrides: Sequence[str] = ()) -> dict[str, Any]:
     """Score a run on a split, and write `metrics.json` and `replies.jsonl` under the split's name."""
     known_split(split)
     config = inference_config(folder, overrides)
@@ -34,20 +33,29 @@ def evaluate(
     if not Run(folder).record.exists() and not any(item.startswith("data.name=") for item in overrides):
         raise UserError(f"{folder} is a model without its run. Name the corpus with data.name=DATASET.")
     trainer = make_trainer(config.trainer)
-    module = AnsweringModule(bundle, config.decode, config.seed)
-    trees = DialogueDataModule(configured_corpus(config.data), bundle.encoder, config, pictures).trees(split)
-    trainer.test(module, tree_loader(trees, config.decode.batch_size), verbose=False)
+    corpus = open_corpus(config.data)
+    dialogues = corpus.read(split)
+    pictures = inference_pictures(bundle, corpus.name, corpus.shelf(split), dialogues, config.vision)
+    data = DialogueDataModule(corpus, {split: dialogues}, {split: pictures}, bundle.encoder, config)
+    groups: dict[str | None, list[Tree]] = {}
+    for tree in data.trees[split]:
+        groups.setdefault(corpus.group(tree.dialogue), []).append(tree)
+    module = AnsweringModule(bundle, config.decode, config.seed, [name for name in groups if name])
+    trainer.test(
+        module, [tree_loader(trees, config.decode.batch_size) for trees in groups.values()], verbose=False
+    )
     figures = module.figures()
-    rows = (json.dumps(_row(reply), ensure_ascii=False) + "\n" for reply in module.replies)
+    order = {dialogue.id: number for number, dialogue in enumerate(dialogues)}
+    replies = sorted(module.replies, key=lambda reply: order[reply.branch.dialogue.id])
+    rows = (json.dumps(_row(reply), ensure_ascii=False) + "\n" for reply in replies)
     write_text(folder / split / "replies.jsonl", "".join(rows))
     write_text(folder / split / "metrics.json", json.dumps(figures, indent=2) + "\n")
     return figures
 
 
-def baseline(dataset: str, split: str, configs: Sequence[str] = (), overrides: Sequence[str] = ()) -> Figures:
+def baseline(config: Config, split: str) -> Figures:
     """Perplexities of the untuned `model.base`, and emotion figures of the majority class."""
-    config = merge([layer for name in configs for layer in file_layers(name)] + override_layers(overrides))
-    corpus = configured_corpus(replace(config.data, name=dataset))
+    corpus = open_corpus(config.data)
     dialogues = corpus.read(known_split(split))
     emotion = majority_class(corpus.read("train"), dialogues, corpus.labels)
     generator, tokenizer = load_base(config.model, own_depth=True)

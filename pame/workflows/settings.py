@@ -1,13 +1,18 @@
 """A command's arguments -> its Config."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from pame.config import INHERITED, Config, Layer, file_layers, flatten, merge, override_layers
+from pame.config import INHERITED, Config, Layer, file_layers, flatten, given_layers, merge, override_layers
+from pame.data_modules.corpora import is_named
 from pame.errors import UserError
 from pame.model.bundle import find_model, read_manifest
 from pame.training.run import Run
+
+_RECIPE_KEYS = ("backend", "encoder", "frames", "grid")
+_FIXED = ("model.", "optim.", "run.", "init_from", "vision.backend", "vision.frames", "vision.grid")
 
 
 def training_config(
@@ -15,7 +20,7 @@ def training_config(
 ) -> Config:
     """Defaults, the stage's file, the parent run's shape, each config, the overrides: the last one wins."""
     base = file_layers(stage)
-    chosen = [layer for name in configs for layer in file_layers(name, stage)] + override_layers(overrides)
+    chosen = given_layers(configs, overrides, stage)
     if dataset is not None:
         chosen.append(("DATASET", {"data": {"name": dataset}}))
     config = merge(base + chosen)
@@ -27,8 +32,12 @@ def training_config(
             f"No pretrained run in {parent}. Run `make pretrain` (or `pame pretrain`) first, point "
             "init_from=RUN at another run, or start from GPT-2 with init_from=null."
         )
-    shape = {key: value for key, value in read_manifest(parent)[1]["settings"].items() if key in INHERITED}
-    config = merge([*base, (str(parent), {"model": shape}), *chosen])
+    manifest = read_manifest(parent)[1]
+    shape = {key: value for key, value in manifest["settings"].items() if key in INHERITED}
+    inherited = {"model": shape | {"visual_width": manifest["settings"]["visual_width"]}}
+    if (recipe := manifest.get("vision")) and not _sets(chosen, "vision.backend"):
+        inherited["vision"] = {key: recipe[key] for key in _RECIPE_KEYS}
+    config = merge([*base, (str(parent), inherited), *chosen])
     for key, value in shape.items():
         if (wanted := getattr(config.model, key)) != value:
             raise UserError(
@@ -45,14 +54,43 @@ def inference_config(folder: Path, overrides: Sequence[str]) -> Config:
     if (run := Run(folder)).record.exists():
         trained = asdict(merge(run.settings()))
         stored = [(str(run.config), {key: trained[key] for key in ("seed", "data", "decode")})]
+        # The model's own record says which encoder it needs.
+        vision = {key: value for key, value in trained["vision"].items() if key not in _RECIPE_KEYS}
+        stored.append((str(run.config), {"vision": vision}))
     config = merge(stored + given)
     for key in flatten(given[0][1]):
-        if key.startswith(("model.", "optim.", "run.", "init_from")):
+        if key.startswith(_FIXED):
             raise UserError(
-                f"{key} was fixed in training. Here you can set seed, data.*, decode.* and trainer.*."
+                f"{key} was fixed in training. Here you can set seed, data.*, decode.*, trainer.*, and where "
+                "the vision encoder and store are."
             )
-    if config.data.name != merge(stored).data.name and "data.root" not in flatten(given[0][1]):
-        config.data.root = None  # it was another corpus's
+    if config.data.name != merge(stored).data.name:
+        for key in ("root", "clips"):
+            if not _sets(given, f"data.{key}"):
+                setattr(config.data, key, None)  # it was another corpus's
+    anchor_paths(config)
     # In bf16, rounding depends on the batch, and so would a sampled reply.
     config.trainer.setdefault("precision", "32-true")
     return config
+
+
+def anchor_paths(config: Config) -> None:
+    """Make paths absolute, so that a run can be used from any folder."""
+    data, vision = config.data, config.vision
+    data.root, data.clips, vision.store = (
+        path and _absolute(path) for path in (data.root, data.clips, vision.store)
+    )
+    vision.lavis_python = _absolute(vision.lavis_python)
+    if data.name and not is_named(data.name) and Path(data.name).expanduser().exists():
+        data.name = _absolute(data.name)
+    if vision.encoder and Path(vision.encoder).expanduser().exists():
+        vision.encoder = _absolute(vision.encoder)
+
+
+def _absolute(path: str) -> str:
+    # Links stay as they are: a virtual environment's Python is one.
+    return os.path.normpath(Path(path).expanduser().absolute())
+
+
+def _sets(layers: Sequence[Layer], key: str) -> bool:
+    return any(key in flatten(settings) for _, settings in layers)

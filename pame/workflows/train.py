@@ -2,6 +2,7 @@
 
 import logging
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -10,10 +11,9 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 
 from pame.config import Config, ModelConfig
-from pame.data_modules.corpora import is_named
-from pame.data_modules.module import DialogueDataModule, configured_corpus
+from pame.data_modules.corpora import open_corpus
+from pame.data_modules.module import DialogueDataModule, training_dialogues
 from pame.encoding.batch import collate
-from pame.encoding.tree import Pictures
 from pame.errors import UserError
 from pame.model import build
 from pame.model.bundle import Bundle
@@ -24,16 +24,18 @@ from pame.training.metrics_csv import MetricsCsv
 from pame.training.module import VALID_LOSS, TrainingModule
 from pame.training.run import Run
 from pame.training.trainer import make_trainer
+from pame.workflows.features import sample_tokens, training_pictures, visual_width
+from pame.workflows.settings import anchor_paths
 
 log = logging.getLogger(__name__)
 
 MEASURED_TREES = 48  # a few thousand words, for the fusion encoder's statistics
 
 
-def train(stage: str, config: Config, pictures: Pictures | None = None) -> Run:
+def train(stage: str, config: Config) -> Run:
     """Train, or continue an unfinished run. Nothing is written until the settings and data have passed."""
-    _anchor_paths(config)
-    corpus = configured_corpus(config.data)
+    anchor_paths(config)
+    corpus = open_corpus(config.data)
     config.run.dir = config.run.dir or f"checkpoints/{stage if stage == 'pretrain' else corpus.name}"
     run = Run(Path(config.run.dir).expanduser())
     if config.init_from and Path(config.init_from).resolve() in (run.folder.resolve(), run.model.resolve()):
@@ -41,21 +43,26 @@ def train(stage: str, config: Config, pictures: Pictures | None = None) -> Run:
     run.check_free_for(config)
     saver = Saver(run)
     trainer = _trainer(config, run, saver)
-    corpus.read("valid")  # a wrong path should not wait for the model to load
+    splits = training_dialogues(corpus, config)
+    pictures, recipe = training_pictures(corpus, splits, config)
 
     torch.manual_seed(config.seed)
+    settings = replace(config.model, visual_width=visual_width(pictures["train"])) if recipe else config.model
     parent = Bundle.load(Path(config.init_from)) if config.init_from else None
     if parent:
         log.info("Starting from %s.", config.init_from)
-        bundle = build.from_parent(parent, config.model, corpus.labels)
+        bundle = build.from_parent(parent, settings, corpus.labels, recipe)
     else:
-        bundle = build.from_base(config.model, corpus.labels)
+        bundle = build.from_base(settings, corpus.labels, recipe)
     check_room(bundle.network, config.decode)
-    data = DialogueDataModule(corpus, bundle.encoder, config, pictures)
+    data = DialogueDataModule(corpus, splits, pictures, bundle.encoder, config)
     if parent is None or parent.network.text_depth != bundle.network.text_depth:
-        build.measure_text_states(bundle.network, collate(data.train_trees[:MEASURED_TREES]))
+        build.measure_text_states(bundle.network, collate(data.trees["train"][:MEASURED_TREES]))
+    if recipe and not (parent and parent.vision and parent.vision.digest == recipe.digest):
+        bundle.network.refine.standardise.measure(sample_tokens(pictures["train"]))
     _announce(config, bundle, data, trainer)
 
+    run.check_same_pictures(config, bundle.vision)
     run.begin(config)
     if resuming := run.checkpoint.exists():
         log.info("Continuing from %s.", run.checkpoint)
@@ -71,6 +78,8 @@ def train(stage: str, config: Config, pictures: Pictures | None = None) -> Run:
             "steps": trainer.global_step,
             "best_step": saver.best_step,
             "valid_loss": saver.best_loss if math.isfinite(saver.best_loss) else None,
+            "turns": sum(len(dialogue.turns) for dialogue in splits["train"]),
+            "turns_with_picture": len(pictures["train"].by_turn) if pictures else 0,
             "precision": trainer.precision,
             "seconds": round(saver.seconds),
             "peak_memory_gb": round(peak_memory_gb(), 2),
@@ -78,14 +87,6 @@ def train(stage: str, config: Config, pictures: Pictures | None = None) -> Run:
     )
     log.info("Kept step %d of %d. Next: pame evaluate %s", saver.best_step, trainer.global_step, run.folder)
     return run
-
-
-def _anchor_paths(config: Config) -> None:
-    """Make the data's paths absolute, so that the run can be evaluated from any folder."""
-    if config.data.root:
-        config.data.root = str(Path(config.data.root).expanduser().resolve())
-    if not is_named(config.data.name) and (folder := Path(config.data.name).expanduser()).exists():
-        config.data.name = str(folder.resolve())
 
 
 def _trainer(config: Config, run: Run, saver: Saver) -> Trainer:
@@ -106,13 +107,13 @@ def _trainer(config: Config, run: Run, saver: Saver) -> Trainer:
 
 
 def _announce(config: Config, bundle: Bundle, data: DialogueDataModule, trainer: Trainer) -> None:
-    trees, network, device = data.train_trees, bundle.network, trainer.strategy.root_device
+    trees, network, device = data.trees["train"], bundle.network, trainer.strategy.root_device
     log.info(
         "%s: %s replies in %s tokens to train on, and %s replies to validate on.",
         data.corpus.name,
         f"{sum(len(tree.branches) for tree in trees):,}",
         f"{sum(len(tree.rows) for tree in trees):,}",
-        f"{sum(len(tree.branches) for tree in data.valid_trees):,}",
+        f"{sum(len(tree.branches) for tree in data.trees['valid']):,}",
     )
     size = sum(parameter.numel() for parameter in network.parameters()) / 1e6
     log.info(
@@ -121,7 +122,7 @@ def _announce(config: Config, bundle: Bundle, data: DialogueDataModule, trainer:
     if not (config.model.vision and any(turn.picture is not None for tree in trees for turn in tree.turns)):
         log.info(
             "Training is text-only: %s.",
-            "no clips are read" if config.model.vision else "model.vision is off",
+            "there are no clips or images" if config.model.vision else "model.vision is off",
         )
     if device.type != "cpu" or config.model.random_width:
         return

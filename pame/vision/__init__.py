@@ -1,0 +1,1 @@
+"""Clips and images -> frames -> a store of visual features."""
