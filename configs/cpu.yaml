@@ -11,7 +11,5 @@ pretrain:
   trainer:
     max_epochs: 1
 finetune:
-  optim:
-    emotion_weight: 1.0
   trainer:
     max_epochs: 1

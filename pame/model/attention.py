@@ -77,6 +77,14 @@ class TreeAttention:
             queries, keys, values = (tensor.transpose(0, 1) for tensor in part.unbind(1))
             if self.cache:
                 keys, values = group.store(layer, keys, values)
-            mixed = scaled_dot_product_attention(queries[None], keys[None], values[None], mask)
-            outputs.append(mixed[0].transpose(0, 1))
+            outputs.append(attend(queries, keys, values, mask).transpose(0, 1))
         return torch.cat(outputs).flatten(1)
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+    """[A, T, D] each. In bf16 on a CPU, plain products train faster than the fused kernel."""
+    if not (queries.is_cpu and queries.dtype == torch.bfloat16 and queries.requires_grad):
+        return scaled_dot_product_attention(queries[None], keys[None], values[None], mask)[0]
+    keys = keys - keys.detach().mean(1, keepdim=True)  # changes no weight, and keeps scores in bf16's reach
+    scores = (queries * queries.shape[2] ** -0.5) @ keys.mT
+    return scores.masked_fill(~mask, -torch.inf).softmax(2) @ values
