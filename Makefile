@@ -1,7 +1,7 @@
 PYTHON ?= python3.11
 VENV ?= .venv
 DATASET ?= meld
-RUN ?= checkpoints/$(DATASET)
+RUN ?= checkpoints/$(if $(wildcard $(DATASET)/.),$(notdir $(abspath $(DATASET))),$(basename $(notdir $(DATASET))))
 SPLIT ?= test
 LAVIS_VENV ?= .venv-lavis
 
@@ -21,15 +21,17 @@ help: ## List the targets
 install: $(READY) ## Create the environment, which the other targets also do
 
 $(READY): pyproject.toml constraints.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[all,dev]' >&2
-	touch $@
+	@test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	@echo "Installing into $(VENV), which takes a few minutes." >&2
+	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[all,dev]' >&2
+	@touch $@
 
 # LAVIS needs an old transformers, so it cannot share the environment.
 $(LAVIS):
-	test -x $(LAVIS_VENV)/bin/python || $(PYTHON) -m venv $(LAVIS_VENV)
-	$(LAVIS_VENV)/bin/python -m pip install --quiet salesforce-lavis==1.0.2 'numpy<2' torch==2.14.1 torchvision==0.29.1 >&2
-	touch $@
+	@test -x $(LAVIS_VENV)/bin/python || $(PYTHON) -m venv $(LAVIS_VENV)
+	@echo "Installing LAVIS into $(LAVIS_VENV), which takes several minutes." >&2
+	@$(LAVIS_VENV)/bin/python -m pip install --quiet salesforce-lavis==1.0.2 'numpy<2' torch==2.14.1 torchvision==0.29.1 >&2
+	@touch $@
 
 demo: $(READY) ## Both stages, evaluation and a few replies on small bundled corpora
 	@$(BIN)/pame demo $(SETTINGS)

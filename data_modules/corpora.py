@@ -20,12 +20,15 @@ def is_named(name: str) -> bool:
     return name.lower() in (*PUBLIC, *BUNDLED)
 
 
-def open_corpus(settings: DataConfig) -> Corpus:
-    """Nothing is read or downloaded until it is asked for. A known name wins over a folder so named."""
+def open_corpus(settings: DataConfig, media: bool = True) -> Corpus:
+    """Nothing is read or downloaded until it is asked for. A known name wins over a folder so named.
+
+    Without `media`, no time is spent on finding or unpacking clips.
+    """
     name, key = settings.name, settings.name.lower()
     root, clips = (Path(path).expanduser() if path else None for path in (settings.root, settings.clips))
     if key == Meld.name:
-        return Meld(root, clips)
+        return Meld(root, clips, media)
     if clips:
         raise UserError(f"data.clips is only for meld. Leave it out for {name}.")
     if key == EmpatheticDialogues.name:

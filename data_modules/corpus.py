@@ -18,7 +18,8 @@ class Counts(NamedTuple):
 class Corpus(ABC):
     name: str
     published: Mapping[str, Counts] = {}  # by split, for a public corpus
-    media_hint = "A corpus of your own names them under `media`."
+    media_hint = ""  # how to add clips or images
+    split_is_drawn = False  # by a seed, when the corpus is read
 
     @property
     @abstractmethod

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from pame.data_modules.corpus import Corpus, Counts, known_split
 from pame.data_modules.download import fetch_archive
-from pame.data_modules.rows import PlacedTurn, find_file, gather, read_label
+from pame.data_modules.rows import find_file, gather, read_label
 from pame.dialogue import SPLITS, Dialogue
 from pame.errors import UserError
 from pame.files.cache import cache_folder
 from pame.files.dialogues import make_turn
+from pame.files.grouping import PlacedTurn
 from pame.files.table import Row, read_table
 from pame.files.text import read_text
 

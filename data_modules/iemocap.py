@@ -38,12 +38,13 @@ class Recording:
     session: int
     dialogue: Dialogue
     codes: dict[str, str]  # by turn id: every rating, of any class
-    untranscribed: list[str]
+    problems: list[str]
 
 
 class Iemocap(Corpus):
     name = "iemocap"
     media_hint = "The full release has them in Session1/dialog/avi/DivX and so on."
+    split_is_drawn = True
 
     def __init__(self, root: Path | None, classes: int = 6, split_seed: int = 0) -> None:
         if root is None:
@@ -79,13 +80,10 @@ class Iemocap(Corpus):
             "rated turns": (codes.total(), sum(PUBLISHED_CODES.values())),
         } | {code: (codes[code], published) for code, published in PUBLISHED_CODES.items()}
         differences = [f"{a:,} {what} (published: {b:,})" for what, (a, b) in counts.items() if a != b]
-        problems = [f"The release has {', '.join(differences)}. Is this copy cut or edited?"] * bool(
-            differences
-        )
-        lost = (turn for recording in self._recordings for turn in recording.untranscribed)
-        return problems + [
-            f"{turn} has a rating and no transcript, so it reads '{NO_WORDS}'." for turn in lost
-        ]
+        problems = [problem for recording in self._recordings for problem in recording.problems]
+        if differences:
+            problems.insert(0, f"The release has {', '.join(differences)}. Is this copy cut or edited?")
+        return problems
 
     @cached_property
     def _recordings(self) -> list[Recording]:
@@ -114,12 +112,15 @@ class Iemocap(Corpus):
         ratings = dict(_ratings(folder / "EmoEvaluation" / f"{name}.txt"))
         codes = {id: fields["code"] for id, (_, fields) in ratings.items()}
         lines = list(_transcript(transcript))
-        spoken = {fields["id"] for _, fields in lines}
+        spoken = Counter(fields["id"] for _, fields in lines)
         untranscribed = [id for id in ratings if id not in spoken]
+        problems = [f"{id} has a rating and no transcript, so it reads '{NO_WORDS}'." for id in untranscribed]
+        problems += [f"{id} is transcribed twice; the first has the label." for id in codes if spoken[id] > 1]
+        unused = dict(codes)
         timed, start = [], -math.inf
         for where, fields in [*lines, *(ratings[id] for id in untranscribed)]:
             speaker, text = fields["speaker"] or fields["aside"], fields.get("text", "").strip() or NO_WORDS
-            turn = make_turn(where, speaker, text, self.classes.get(codes.get(fields["id"], "")))
+            turn = make_turn(where, speaker, text, self.classes.get(unused.pop(fields["id"], "")))
             if fields["start"]:  # otherwise it stays after the line above it
                 start, end = float(fields["start"]), float(fields["end"])
                 side = "left" if speaker == name[5] else "right"
@@ -129,7 +130,7 @@ class Iemocap(Corpus):
                     )
             timed.append((start, turn))
         turns = [turn for _, turn in sorted(timed, key=lambda pair: pair[0])]
-        return Recording(session, make_dialogue(str(transcript), name, turns), codes, untranscribed)
+        return Recording(session, make_dialogue(str(transcript), name, turns), codes, problems)
 
 
 Line = tuple[str, dict[str, str]]  # where it stands, and its fields

@@ -7,12 +7,22 @@ from pathlib import Path
 from pame.data_modules.corpus import Corpus, Counts, known_split
 from pame.data_modules.download import fetch_files, fetch_resumably
 from pame.data_modules.meld_archive import unpack, unpacked_copy
-from pame.data_modules.meld_layout import ARCHIVE, CLIP_FOLDERS, TABLES, archives, clip, clip_folder, places
-from pame.data_modules.rows import PlacedTurn, find_file, gather, read_label
+from pame.data_modules.meld_layout import (
+    ARCHIVE,
+    CLIP_FOLDERS,
+    TABLES,
+    archives,
+    clip,
+    clip_folder,
+    empty_clip_folders,
+    places,
+)
+from pame.data_modules.rows import find_file, gather, read_label
 from pame.dialogue import SPLITS, Dialogue, Media
 from pame.errors import UserError
 from pame.files.cache import cache_folder, sole_writer
 from pame.files.dialogues import make_turn
+from pame.files.grouping import PlacedTurn
 from pame.files.table import Row, read_table
 
 URL = "https://raw.githubusercontent.com/declare-lab/MELD/2d2011b409d3ca2d7e94460cd007d434b1d0a102/data/MELD"
@@ -35,15 +45,17 @@ class Meld(Corpus):
     name = "meld"
     labels = LABELS
     published = PUBLISHED
-    media_hint = (
-        f"Run `pame data download meld --video`, or point data.clips at {ARCHIVE} or its unpacked folder."
-    )
 
-    def __init__(self, root: Path | None = None, clips: Path | None = None) -> None:
-        self.root, self.clips = root, clips
+    def __init__(self, root: Path | None = None, clips: Path | None = None, video: bool = True) -> None:
+        self.root, self.clips, self.video = root, clips, video
+        self.clip_root = (clips or root or cache_folder(self.name)).absolute()
+        self.media_hint = (
+            f"PAME looked for {CLIP_FOLDERS['train']} in {self.clip_root}. Point data.clips at {ARCHIVE} "
+            "or its unpacked folder, or run `pame data download meld --video` and leave data.root out."
+        )
 
     def read(self, split: str) -> list[Dialogue]:
-        path, clips = self._table(known_split(split)), self._clip_folders.get(split)
+        path, clips = self._table(known_split(split)), self._clip_folders.get(split) if self.video else None
         return gather(path, (_turn(split, row, clips) for row in read_table(path, COLUMNS)))
 
     def _table(self, split: str) -> Path:
@@ -63,9 +75,10 @@ class Meld(Corpus):
     @cached_property
     def _clip_folders(self) -> dict[str, Path]:
         """Empty if there is no video. Otherwise each split's folder, or where it should have been."""
-        root = (self.clips or self.root or cache_folder(self.name)).absolute()
+        root = self.clip_root
         roots = [root, unpacked_copy(packed)] if (packed := archives(root)) else [root]
         found = {split: folder for top in roots for split in SPLITS if (folder := clip_folder(top, split))}
+        found = found or empty_clip_folders(root)
         if not found and self.clips:
             raise UserError(
                 f"data.clips: there is no {', '.join(CLIP_FOLDERS.values())} or {ARCHIVE} in {root}."
@@ -79,12 +92,13 @@ def download_video(url: str | None = None) -> None:
     with sole_writer(folder):
         if (folder / "MELD.Raw").is_dir():
             return
-        fetched = not (folder / ARCHIVE).is_file()
-        if fetched:
-            fetch_resumably(url or VIDEO_URL, folder / ARCHIVE)
-        unpack([folder / ARCHIVE], folder / "MELD.Raw")
-        if fetched:
-            (folder / ARCHIVE).unlink()
+        # Out of the readers' sight, so that a damaged download stops no other command.
+        own, fetched = folder / ARCHIVE, folder / "download" / ARCHIVE
+        if not (own.is_file() or fetched.is_file()):
+            fetched.parent.mkdir(exist_ok=True)
+            fetch_resumably(url or VIDEO_URL, fetched)
+        unpack([own if own.is_file() else fetched], folder / "MELD.Raw")
+        fetched.unlink(missing_ok=True)
 
 
 def _turn(split: str, row: Row, clips: Path | None) -> PlacedTurn:

@@ -13,6 +13,7 @@ from pame.files.dialogues import PlacedDialogue
 
 FILE_NAMES = {"train": ("train",), "valid": ("valid", "validation", "val", "dev"), "test": ("test",)}
 WHOLE = "all"
+MEDIA_HINT = "A corpus of your own names them under `media`."
 
 
 def _labels(dialogues: list[PlacedDialogue]) -> tuple[str, ...]:
@@ -22,6 +23,8 @@ def _labels(dialogues: list[PlacedDialogue]) -> tuple[str, ...]:
 
 
 class FolderCorpus(Corpus):
+    media_hint = MEDIA_HINT
+
     def __init__(self, folder: Path, settings: DataConfig) -> None:
         self.folder, self.columns = folder, settings.columns
         self.name = folder.resolve().name
@@ -64,6 +67,9 @@ class FolderCorpus(Corpus):
 
 
 class FileCorpus(Corpus):
+    media_hint = MEDIA_HINT
+    split_is_drawn = True
+
     def __init__(self, path: Path, settings: DataConfig) -> None:
         self.path, self.settings, self.name = path, settings, path.stem
 

@@ -2,19 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from pame.dialogue import Dialogue, Turn
+from pame.dialogue import Dialogue
 from pame.errors import UserError, suggest
-from pame.files.dialogues import make_dialogue
+from pame.files.grouping import PlacedTurn, group_turns, place_dialogue
 from pame.files.table import Row
-
-
-class PlacedTurn(NamedTuple):
-    where: str
-    dialogue: str
-    position: int
-    turn: Turn
 
 
 def find_file(root: Path, subfolders: Sequence[str], name: str) -> Path:
@@ -34,24 +26,13 @@ def read_label(row: Row, column: str, labels: Sequence[str]) -> str:
 
 def gather(path: Path, turns: Iterable[PlacedTurn], first: int | None = None) -> list[Dialogue]:
     """Dialogues in order of first appearance. Given `first`, positions must count from it without a gap."""
-    groups: dict[str, dict[int, PlacedTurn]] = {}
-    for placed in turns:
-        earlier = groups.setdefault(placed.dialogue, {}).setdefault(placed.position, placed)
-        if earlier is not placed:
-            raise UserError(
-                f"{placed.where}: turn {placed.position} of {placed.dialogue} is also at {earlier.where}. "
-                "Delete or renumber one."
-            )
-    if not groups:
+    if not (groups := group_turns(turns)):
         raise UserError(f"{path} has a header and no rows. Fetch the file again.")
-    dialogues = []
-    for id, group in groups.items():
-        ordered = [group[position] for position in sorted(group)]
-        for expected, placed in enumerate(ordered, start=first or 0):
+    for group in groups:
+        for expected, placed in enumerate(group, start=first or 0):
             if first is not None and placed.position != expected:
                 raise UserError(
-                    f"{placed.where}: {id} has turn {placed.position} where turn {expected} is due. "
-                    "Restore the missing row, or delete the dialogue."
+                    f"{placed.where}: {placed.dialogue} has turn {placed.position} where turn {expected} "
+                    "is due. Restore the missing row, or delete the dialogue."
                 )
-        dialogues.append(make_dialogue(ordered[0].where, id, [placed.turn for placed in ordered]))
-    return dialogues
+    return [place_dialogue(group).dialogue for group in groups]

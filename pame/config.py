@@ -13,7 +13,7 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from pame.errors import UserError, suggest
+from pame.errors import UserError, first_line, suggest
 
 STAGES = ("pretrain", "finetune")
 Layer = tuple[str, Mapping[Any, Any]]  # where the settings come from, and the settings
@@ -136,6 +136,7 @@ _RANGES = {
     (32, math.inf): "model.positions",
     (0, 2**32 - 1): "seed",
 }
+_COMMON_TRAINER_KEYS = ("accelerator", "devices", "max_epochs", "max_steps", "precision")
 _CHOICES: dict[str, tuple[object, ...]] = {
     "data.iemocap_classes": (6, 4),
     "vision.backend": ("transformers", "lavis"),
@@ -156,6 +157,11 @@ def file_layers(name: str, stage: str | None = None) -> list[Layer]:
         settings = OmegaConf.to_container(OmegaConf.load(file))
     if not isinstance(settings, dict):
         raise UserError(f"{name}: a config holds `key: value` lines, not a list.")
+    nested = OmegaConf.create()
+    with _blaming(name):
+        for key, value in flatten(settings).items():  # a file may dot its keys, as the command line does
+            OmegaConf.update(nested, key, value)
+    settings = cast(dict, OmegaConf.to_container(nested))
     sections = {section: settings.pop(section, None) or {} for section in STAGES}
     return [(name, settings), (name, sections[stage] if stage else {})]
 
@@ -219,12 +225,12 @@ def _check_keys(source: str, settings: object, known: Mapping[str, Any], prefix:
 
 
 def _known_keys(misspelt: str) -> list[str]:
-    """Every key, with the misspelt one as it would read under `trainer`, whose keys are open."""
+    """The keys that may have been meant. Those under `trainer` are open, so only common ones are listed."""
     section, _, rest = misspelt.partition(".")
-    return [
-        *flatten(asdict(Config())),
-        *([f"trainer.{rest}"] if rest and get_close_matches(section, ["trainer"]) else []),
-    ]
+    if rest and get_close_matches(section, ["trainer"]):
+        return [f"trainer.{rest}"]
+    keys = [*(f"trainer.{key}" for key in _COMMON_TRAINER_KEYS), *flatten(asdict(Config()))]
+    return [key for key in keys if key.endswith(f".{misspelt}")][:1] or keys
 
 
 def _check_ranges(values: Mapping[str, Any]) -> None:
@@ -243,6 +249,6 @@ def _blaming(source: str) -> Iterator[None]:
     try:
         yield
     except OmegaConfBaseException as error:
-        raise UserError(f"{source}: {error.full_key}: {str(error).splitlines()[0]}") from None
+        raise UserError(f"{source}: {error.full_key}: {first_line(error)}") from None
     except (yaml.YAMLError, UnicodeDecodeError) as error:
         raise UserError(f"{source}: not valid YAML in UTF-8: {' '.join(str(error).split())}") from None

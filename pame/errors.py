@@ -11,5 +11,10 @@ class UserError(ValueError):
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the choice nearest to `word`, or all of them if none is near."""
     known = sorted(choices)
-    nearest = get_close_matches(word, known, n=1)
+    nearest = known if len(known) == 1 else get_close_matches(word, known, n=1)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(known)}."
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__

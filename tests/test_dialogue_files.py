@@ -45,7 +45,7 @@ def test_a_missing_id_is_the_line_number(read):
 
 
 def test_null_and_empty_options_are_absent(read):
-    (dialogue,) = read(with_turn(emotion="", media=None, personality=" "))
+    (dialogue,) = read(with_turn(emotion="", media=float("nan"), personality=" "))
     assert dialogue.turns[1] == Turn("Ana", "Hello.")
 
 
@@ -76,8 +76,8 @@ def test_other_keys_are_ignored_with_one_warning(read, caplog):
         ({"turns": [{"text": "Hello."}]}, "turn 1: the speaker is missing"),
         (with_turn(text=" \n"), "turn 2: the text is missing or empty"),
         (with_turn(text=["Hello."]), "turn 2: 'text' is"),
-        (with_turn(speaker=float("nan")), "turn 2: 'speaker' is NaN"),
-        (with_turn(emotion=3), "turn 2: 'emotion' is 3"),
+        (with_turn(speaker=float("nan")), "turn 2: the speaker is missing"),
+        (with_turn(emotion=[3]), "turn 2: 'emotion' is .3."),
         (with_turn(emoton="joy"), "turn 2: .*Did you mean 'emotion'"),
         (with_turn(personality="ENFX"), "turn 2: unknown personality 'ENFX'"),
         (with_turn(Text="Bye."), "'text' is given twice"),

@@ -111,6 +111,7 @@ def test_the_seed_changes_the_replies_and_the_batch_size_changes_nothing(pame, r
     figures, replies = evaluated(pame, run)
     assert evaluated(pame, run, "decode.batch_size=1") == (pytest.approx(figures, rel=1e-5), replies)
     assert evaluated(pame, run, "seed=1")[1] != replies
+    assert json.loads((run / "test/settings.json").read_text())["seed"] == 1
 
 
 def test_gold_labels_change_no_perplexity_or_reply(pame, run, tmp_path):

@@ -45,6 +45,8 @@ def near(colour):
         ("a.mp4", {}),
         ("late start.mp4", {"first": 70}),
         ("a.mkv", {}),
+        ("late start.mkv", {"first": 70}),
+        ("late and no length.mkv", {"first": 70, "muxer": {"live": "1"}}),
         ("no length.mkv", {"muxer": {"live": "1"}}),
         ("a.ts", {"first": 70}),
         ("a.webm", {"codec": "libvpx"}),
@@ -79,6 +81,29 @@ def test_a_long_clip_is_not_decoded_through(tmp_path, monkeypatch):
     path = write_video(tmp_path / "a.mp4", numbered(3000), options={"g": "100", "sc_threshold": "0"})
     assert numbers(Media(path)) == [300, 1100, 1800, 2600]
     assert len(decoded) == 4
+
+
+def test_rare_key_frames_are_not_sought_again_and_again(tmp_path, monkeypatch):
+    decoded, step = [], frames._Playhead._step
+    monkeypatch.setattr(frames._Playhead, "_step", lambda head: decoded.append(1) or step(head))
+    path = write_video(tmp_path / "a.mp4", numbered(240), options={"g": "250", "sc_threshold": "0"})
+    assert numbers(Media(path)) == [30, 90, 150, 210]
+    assert len(decoded) <= 30 + 210 + 2
+
+
+@pytest.mark.parametrize(("name", "muxer"), [("a.mkv", None), ("a.mp4", {"movflags": "faststart"})])
+def test_a_clip_that_is_cut_short_is_refused(tmp_path, name, muxer):
+    noise = np.random.default_rng(0).integers(0, 255, (40, 32, 32, 3), np.uint8)
+    path = write_video(tmp_path / name, noise, muxer=muxer)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(Unreadable):
+        read_frames(Media(path), 4)
+
+
+def test_text_is_no_picture(tmp_path):
+    (tmp_path / "a.txt").write_text("Some notes on the call.\n" * 99)
+    with pytest.raises(Unreadable):
+        read_frames(Media(tmp_path / "a.txt"), 4)
 
 
 def test_short_clips_and_spans_at_the_end(tmp_path):

@@ -5,6 +5,7 @@ from transformers import AutoTokenizer, GPT2LMHeadModel
 from made_up import LABELS, batch_of, random_dialogues
 from pame.config import ModelConfig
 from pame.model import build
+from pame.model.attention import attend
 from pame.model.gpt2 import load_base
 
 TEXTS = ["I got the job!\nThat is wonderful news, when do you start?", "Oh."]
@@ -87,3 +88,21 @@ def test_new_labels_start_from_their_word_and_shared_ones_keep_their_weights(bas
     assert torch.equal(child.controls.emotions[1], 0.25 * child.generator.words.weight[word])
     assert child.emotion_head.weight[:, 0].tolist() == [2, 0, 0]
     assert all(parameter.requires_grad for parameter in child.parameters())
+
+
+def test_attention_in_bf16_agrees_with_torchs_in_fp32():
+    torch.manual_seed(0)
+    inputs, mask = torch.randn(3, 2, 40, 16), (torch.rand(40, 40) < 0.3) | torch.eye(40, dtype=torch.bool)
+    inputs[1] += 6  # GPT-2's keys share a large offset
+    rough = inputs.bfloat16().requires_grad_()
+    exact = rough.detach().float().requires_grad_()
+    ours, theirs = attend(*rough, mask), torch.nn.functional.scaled_dot_product_attention(*exact, mask)
+    for output in (ours, theirs):
+        output.sum().backward()
+    torch.testing.assert_close(ours.float(), theirs, atol=0.04, rtol=0.02)
+    torch.testing.assert_close(rough.grad.float(), exact.grad, atol=0.08, rtol=0.04)
+
+
+def test_dropping_blocks_is_announced(base, caplog):
+    load_base(ModelConfig(base, blocks=1))
+    assert "keeps 1 of the 2 blocks" in caplog.text

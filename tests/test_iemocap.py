@@ -2,8 +2,9 @@ import json
 import shutil
 
 import pytest
+from PIL import Image
 
-from made_up_media import write_iemocap
+from made_up_media import write_iemocap, write_video
 from pame.config import DataConfig
 from pame.data_modules import iemocap
 from pame.data_modules.corpora import open_corpus
@@ -44,10 +45,12 @@ def release(tmp_path_factory):
     folder = root / "Session5/dialog"
     (folder / f"transcriptions/{NAME}.txt").write_text(TRANSCRIPT, newline="\r\n")
     (folder / f"EmoEvaluation/{NAME}.txt").write_text(RATINGS)
+    write_video(folder / f"avi/DivX/{NAME}.avi", [Image.new("RGB", (64, 32))] * 190, codec="mpeg4")
     (folder / "EmoEvaluation/Categorical").mkdir()
     for stray in (
         f"transcriptions/._{NAME}.txt",
         f"EmoEvaluation/._{NAME}.txt",
+        f"avi/DivX/._{NAME}.avi",
         f"EmoEvaluation/Categorical/{NAME}_e2_cat.txt",
     ):
         (folder / stray).write_bytes(b"\0\5\xff")
@@ -76,6 +79,20 @@ def test_every_reported_oddity(release):
         ("F", "...", None, None),
     ]
     assert turns[0].media.path == release / f"Session5/dialog/avi/DivX/{NAME}.avi"
+
+
+def test_every_timed_turn_of_an_odd_release_gets_its_picture(pame, release, vit):
+    report = json.loads(pame("features", "iemocap", "--root", release, f"vision.encoder={vit}"))
+    assert (report["splits"]["test"], report["problems"]) == (
+        {"turns": 18, "with_picture": 16, "encoded": 16},
+        [],
+    )
+
+
+def test_a_line_given_twice_is_labelled_once(root):
+    (root / f"Session5/dialog/transcriptions/{NAME}.txt").write_text(TRANSCRIPT + TRANSCRIPT.split("\n")[0])
+    assert [turn.emotion for turn in odd_one(root).turns[:2]] == ["neutral", None]
+    assert f"{NAME}_F000 is transcribed twice" in open_corpus(DataConfig("iemocap", root)).problems()[1]
 
 
 def test_four_classes(release):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from made_up import small
 from made_up_media import MELD_FOLDERS, meld_members, tar_gz, write_meld
 from pame.config import DataConfig
 from pame.data_modules import meld
@@ -50,6 +51,7 @@ def write(root, members):
         ("{split}/{folder}", "."),
         ("MELD.Raw/{split}/{folder}", "MELD.Raw/{split}"),
         ("{split}", "."),
+        ("videos/{folder}", "."),
     ],
 )
 def test_every_usual_layout_reads_alike(release, tmp_path, clips, tables):
@@ -97,6 +99,26 @@ def test_check_names_lost_clips_and_lost_folders(pame, root):
         f"8 of 8 clips or images are missing, such as dia0_utt0.mp4. PAME looked in {root}/output_rep"
         in problems
     )
+
+
+def test_emptied_folders_are_not_taken_for_a_text_only_copy(pame, root):
+    for path in root.rglob("*.mp4"):
+        path.unlink()
+    assert f"PAME looked in {root}/train_splits" in pame("features", "meld", "--root", root, fails=True)
+
+
+def test_a_table_is_not_taken_for_the_archive(root):
+    with pytest.raises(UserError, match="or the folder that holds"):
+        contents(root / "train_sent_emo.csv")
+
+
+def test_text_only_work_unpacks_nothing(pame, release, base, tmp_path, cache):
+    tables = {table.name: table.read_bytes() for table in release.glob("*.csv")}
+    root = write(tmp_path / "root", tables | {"MELD.Raw.tar.gz": tar_gz(meld_members(release))})
+    pame("finetune", "meld", *small(base), "-c", "no_vision", f"data.root={root}")
+    pame("evaluate", "checkpoints/meld")
+    pame("baseline", "meld", f"model.base={base}", f"data.root={root}")
+    assert not list(cache.rglob("*.mp4"))
 
 
 def test_unpacking_writes_only_known_files_in_its_own_folder(release, tmp_path, cache):
@@ -168,6 +190,12 @@ def test_a_broken_download_continues(pame, server, release, cache, resumes):
 
 
 def test_a_download_that_was_whole_is_not_repeated(pame, server, release, cache):
-    write(cache / "meld", {"MELD.Raw.tar.gz.partial": server.content})
+    write(cache / "meld/download", {"MELD.Raw.tar.gz.partial": server.content})
     pame("data", "download", "meld", "--video")
     assert (server.starts, contents()) == ([len(server.content)], contents(release))
+
+
+def test_a_damaged_download_stops_no_other_command(pame, server):
+    server.content = server.content[:-30]
+    assert "is damaged" in pame("data", "download", "meld", "--video", fails=True)
+    assert not any(clip for _, clip in contents())

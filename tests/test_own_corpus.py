@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from made_up import random_dialogues, write_dialogues
+from made_up import random_dialogues, small, write_dialogues
 from pame.config import DataConfig
 from pame.data_modules.corpora import open_corpus
 from pame.dialogue import SPLITS, Dialogue, Media, Turn
@@ -92,6 +92,29 @@ def test_other_columns_are_ignored_aloud(read, caplog):
 def test_a_turn_column_orders_the_rows(read):
     first, second = read("dialogue_id,turn,speaker,text\na,10,A,last\nb,1,B,other\na,9,B,first\n")
     assert [turn.text for turn in (*first.turns, *second.turns)] == ["first", "last", "other"]
+
+
+def test_joined_files_whose_ids_restart_are_noticed(read, caplog):
+    with pytest.raises(UserError, match=r"line 4: turn 0 of 1 is also at .*line 2"):
+        read("dialogue_id,turn,speaker,text\n1,0,A,a\n1,1,B,b\n1,0,C,c\n")
+    read("dialogue_id,speaker,text\n1,A,a\n2,B,b\n1,C,c\n")
+    assert "line 4: the id '1' returns after other dialogues" in caplog.text
+
+
+def test_json_lines_from_a_data_frame(read, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    line = '\ufeff{"dialogue_id": %d, "turns": [{"speaker":1,"text":"Hi","emotion":3,"media":"~/a.png"}]}\n'
+    turn = Turn("1", "Hi", "3", Media(tmp_path / "home/a.png"))
+    assert read(line % 8 + line % 9, "chats.jsonl") == [Dialogue("8", (turn,)), Dialogue("9", (turn,))]
+
+
+def test_new_dialogues_need_no_label_column(pame, base):
+    Path("old.csv").write_text(
+        "dialogue_id,speaker,text,Mood\n" + "".join(f"{n},A,yes,joy\n{n},B,no,\n" for n in range(4))
+    )
+    Path("new.csv").write_text("dialogue_id,speaker,text\n007,A,yes\n")
+    pame("finetune", "old.csv", *small(base), "data.columns.emotion=Mood")
+    assert json.loads(pame("generate", "checkpoints/old", "new.csv"))["id"] == "007"
 
 
 def test_a_part_of_a_video(read, tmp_path):

@@ -92,6 +92,23 @@ def test_a_run_reports_its_pictures_and_names_bad_clips(finetune, meld, tmp_path
     )
 
 
+def test_mostly_unreadable_clips_are_an_error(finetune, meld, tmp_path):
+    root = shutil.copytree(meld, tmp_path / "copy")
+    for clip in root.glob("train_splits/*"):
+        clip.write_text("version https://git-lfs.github.com/spec/v1")
+    assert "96 of 96 training clips or images give no picture" in finetune(f"data.root={root}", fails=True)
+
+
+def test_a_corrupt_or_missing_clip_calls_for_no_encoder(pame, finetune, meld, vit, tmp_path, caplog):
+    root, folder = shutil.copytree(meld, tmp_path / "copy"), shutil.copytree(vit, tmp_path / "encoder")
+    (root / "dev_splits_complete/dia0_utt0.mp4").write_bytes(b"not a clip")
+    finetune(f"data.root={root}", f"vision.encoder={folder}")
+    shutil.rmtree(folder)
+    assert figures(pame, "--split", "valid")["with_picture"] == 11
+    assert json.loads(pame("generate", "run", ask(meld, "lost.mp4")))["reply"]
+    assert "lost.mp4 (dialogue 1, turn 1): missing" in caplog.text
+
+
 def test_inference_uses_the_encoder_of_training_and_no_other(pame, finetune, meld, vit, tmp_path):
     folder = shutil.copytree(vit, tmp_path / "encoder")
     finetune(f"vision.encoder={folder}")
@@ -124,6 +141,8 @@ def test_a_later_stage_inherits_the_encoder_and_says_when_it_is_changed(
     again = ["finetune", "meld", "init_from=run", f"data.root={meld}", "trainer.max_steps=1"]
     pame(*again, "run.dir=same")
     assert Bundle.load(Path("same")).vision == Bundle.load(Path("run")).vision
+    report = json.loads(pame("features", "meld", "init_from=run", "--root", meld))
+    assert report["splits"]["train"]["encoded"] == 0
     assert "another vision encoder" not in caplog.text
     pame(*again, "run.dir=changed", f"vision.encoder={save_vit(tmp_path / 'other', seed=1)}")
     assert "another vision encoder" in caplog.text

@@ -22,6 +22,12 @@ def test_later_layers_win(tmp_path):
     assert training_config("pretrain", None, [str(mine)], ["seed=7"]).seed == 7
 
 
+def test_a_file_may_dot_its_keys(tmp_path):
+    (mine := tmp_path / "mine.yaml").write_text("data.batch_size: 5\npretrain:\n  trainer.max_epochs: 7\n")
+    config = training_config("pretrain", None, [str(mine)])
+    assert (config.data.batch_size, config.trainer["max_epochs"]) == (5, 7)
+
+
 def test_the_default_and_paper_recipes():
     assert training_config("pretrain").model.blocks == 24
     paper = training_config("pretrain", None, ["paper"])
@@ -36,6 +42,10 @@ def test_the_default_and_paper_recipes():
         (["dat.root=x"], "Did you mean 'data.root'?"),
         (["trainer.max_step=1"], "Did you mean 'trainer.max_steps'?"),
         (["traner.max_steps=1"], "Did you mean 'trainer.max_steps'?"),
+        (["max_steps=10"], "Did you mean 'trainer.max_steps'?"),
+        (["lr=1"], "Did you mean 'optim.lr'?"),
+        (["trainer.precision=bf16-true"], "Choose from: 32-true, bf16-mixed"),
+        (["trainer.val_check_interval=500"], "an epoch has 9 steps"),
         (["seed=abc"], "seed"),
         (["data=3"], "data holds keys"),
         (["trainer=3"], "trainer holds keys"),
@@ -80,7 +90,19 @@ def test_help_imports_no_torch():
     subprocess.run([sys.executable, "-c", f"{script}; assert 'torch' not in sys.modules"], check=True)
 
 
-def test_make_passes_its_variables_on():
-    command = ["make", "--dry-run", "finetune", "DATASET=my chats", "CONFIG=cpu no_mask", "ARGS=seed=1"]
-    printed = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout
-    assert 'pame finetune "my chats" -c cpu -c no_mask seed=1\n' in printed
+@pytest.mark.parametrize(
+    ("arguments", "command"),
+    [
+        (
+            ["finetune", "DATASET=my chats", "CONFIG=cpu no_mask", "ARGS=seed=1"],
+            'finetune "my chats" -c cpu -c no_mask seed=1\n',
+        ),
+        (["evaluate"], 'evaluate "checkpoints/meld"'),
+        (["evaluate", "DATASET=data/calls.csv"], 'evaluate "checkpoints/calls"'),
+        (["evaluate", "DATASET=data_modules/samples/sample/"], 'evaluate "checkpoints/sample"'),
+    ],
+)
+def test_make_passes_its_variables_on(arguments, command, monkeypatch):
+    monkeypatch.delenv("MAKEFLAGS", raising=False)
+    printed = subprocess.check_output(["make", "--dry-run", *arguments], cwd=ROOT, text=True)
+    assert f"pame {command}" in printed

@@ -30,6 +30,8 @@ def read(tmp_path):
         CLEAN.replace("\n", "\r"),
         CLEAN.rstrip(),
         "My export, May\n\n" + CLEAN,
+        CLEAN.replace('"""\n', '"""  \n').replace("2,", '"2" ,'),
+        CLEAN.replace("2,", "\ufeffID,Full text\n2,"),
         "\n" * 30 + CLEAN,
         CLEAN.replace("\n", "\n,\n\n"),
         CLEAN.replace("\n", ",,\n"),
@@ -52,6 +54,8 @@ def test_saved_forms_read_alike(read, text):
         ("id,full_text,,\n1,Well, no,,\n", "line 2: 5 cells"),
         ("id,full_text,note\n1,Hi,x\nHi,x\n", "line 3: 2 cells"),
         ('id,full_text\n1,Hi\n2,"Open\n3,Lost\n', "line 3: .*double quotes"),
+        ('id\tfull_text\n1\t"Hello\n2\tHi\n3\tHe is 6 ft 2"\n', "line 2: a double quote joins 3 lines"),
+        ("id,full_text\n1,Hi\nfull_text,id\nHo,2\n", "line 3: a second header, unlike the first"),
         ("id,full_text\n1,#NAME?\n", "line 2: .*formula"),
     ],
 )
@@ -74,14 +78,14 @@ def test_unquoted_rows_keep_their_quotes_and_may_have_an_unnamed_cell(read):
 def test_whatever_a_csv_writer_wrote_reads_back(tmp_path, seed):
     rng = random.Random(seed)
     rows = [
-        [f"<{''.join(rng.choices('a ,;|é' + chr(34) + chr(10) + chr(0x85), k=8))}>" for _ in "ab"]
+        [f"<{''.join(rng.choices('a ,;|é' + chr(34) + chr(10) + chr(0x85), k=8))}>" for _ in "abcde"]
         for _ in range(9)
     ]
     path = tmp_path / "table.csv"
     with path.open("w", newline="", encoding=rng.choice(["utf-8", "utf-8-sig"])) as file:
         quoting = rng.choice([csv.QUOTE_ALL, csv.QUOTE_MINIMAL])
-        csv.writer(file, delimiter=rng.choice(",;\t|"), quoting=quoting).writerows([["a", "b"], *rows])
-    assert [list(row.cells.values()) for row in read_table(path, ["a", "b"])] == rows
+        csv.writer(file, delimiter=rng.choice(",;\t|"), quoting=quoting).writerows(["abcde", *rows])
+    assert [list(row.cells.values()) for row in read_table(path, "abcde")] == rows
 
 
 def test_whole_numbers():

@@ -3,6 +3,8 @@
 import csv
 import json
 import logging
+import signal
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,9 +13,11 @@ import torch
 import yaml
 from safetensors.torch import load_file
 
-from made_up import LABELS, random_dialogues, small, write_corpus
+from made_up import LABELS, batch_of, random_dialogues, small, write_corpus, write_dialogues
+from pame.cli.main import main
 from pame.config import STAGES, named_configs
 from pame.data_modules.faces import write_with_faces
+from pame.data_modules.sampler import EpochSampler
 from pame.model.bundle import Bundle
 from pame.training import hardware
 from pame.training.module import TrainingModule
@@ -168,6 +172,80 @@ def test_a_finished_run_is_replaced_only_on_request(finetune, pame):
     finetune("seed=1", "run.overwrite=true")
     assert yaml.safe_load(Path("run/config.yaml").read_text())["seed"] == 1
     assert not Path("run/test").exists()
+
+
+def test_leave_to_overwrite_is_not_saved_with_the_run(finetune, pame, corpus):
+    finetune("run.overwrite=true")
+    assert "holds a finished run" in pame("finetune", corpus, "-c", "run/config.yaml", "seed=1", fails=True)
+
+
+def test_a_replaced_run_outlasts_failed_attempts(finetune, monkeypatch):
+    finetune()
+    before = list(files("run").values())
+    with monkeypatch.context() as patch:
+        before_step(patch, 4, crash)
+        for seed in (1, 2):
+            finetune("run.overwrite=true", "trainer.max_epochs=2", f"seed={seed}", fails=True)
+    assert sorted(files("run/replaced-run").values()) == sorted(before)
+    # The same command continues, and so takes no first step again.
+    before_step(monkeypatch, 0, crash)
+    finetune("run.overwrite=true", "trainer.max_epochs=2", "seed=2")
+    assert (record("run")["steps"], Path("run/replaced-run").exists()) == (6, False)
+
+
+def test_a_terminated_run_fails_and_is_called_unfinished(finetune, pame, corpus, base, monkeypatch, caplog):
+    arguments = ["finetune", str(corpus), *small(base), "run.dir=run", "trainer.max_epochs=2"]
+    with monkeypatch.context() as patch:
+        before_step(patch, 4, lambda _: signal.raise_signal(signal.SIGTERM))
+        patch.setattr(sys, "argv", ["pame", *arguments])
+        with pytest.raises(SystemExit) as exit_:
+            main()
+    assert exit_.value.code == 143
+    for command in (["evaluate", "run"], ["finetune", corpus, "init_from=run", "trainer.max_steps=1"]):
+        caplog.clear()
+        pame(*command)
+        assert "run is unfinished" in caplog.text
+    pame(*arguments)
+    assert not Path("run/test").exists()  # those figures were of other weights
+
+
+def test_a_split_that_has_shifted_is_not_scored(pame, base):
+    dialogues = random_dialogues(0, 41)
+    pame("finetune", write_dialogues(Path("chats.jsonl"), dialogues[:40]), *small(base), "run.dir=run")
+    pame("evaluate", "run")
+    assert "were in the training split" in pame("evaluate", "run", "data.split_seed=1", fails=True)
+    write_dialogues(Path("chats.jsonl"), dialogues)
+    assert "were in the training split" in pame("evaluate", "run", fails=True)
+    pame("evaluate", "run", "--split", "train")
+
+
+def test_a_switch_that_differs_from_the_parent_is_named(finetune, pame, corpus, caplog, monkeypatch):
+    finetune()
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    pame("finetune", corpus, "init_from=~/run", "-c", "no_residual", "trainer.max_steps=1", "optim.new_lr=0")
+    assert "model.residual differs" in caplog.text
+    parent, child = (Bundle.load(Path(run)).network.residual for run in ("run", "checkpoints/chats"))
+    assert (parent.from_fusion.any(), child.from_fusion.any()) == (True, False)
+
+
+def test_text_states_are_standardised_once_and_inherited(finetune, pame, corpus):
+    finetune("optim.lr=0", "optim.word_lr=0", "optim.new_lr=0")
+    bundle = Bundle.load(Path("run"))
+    network, batch = bundle.network, batch_of(bundle, random_dialogues(1, 24), pictures=None)
+    trunk = batch.tokens[~batch.tokens.in_branch]
+    states = network.read_text(trunk, network.context(batch, batch.label, cache=False))[1][trunk.is_word]
+    deviation, mean = torch.std_mean(network.fusion.standardise(states), 0, correction=0)
+    assert max((deviation - 1).abs().max(), mean.abs().max()) < 1e-3 < states.mean(0).abs().max()
+    pame("finetune", corpus, "init_from=run", "trainer.max_steps=2", "data.train_dialogues=9")
+    child = Bundle.load(Path("checkpoints/chats")).network
+    assert same(child.fusion.standardise.state_dict(), network.fusion.standardise.state_dict())
+
+
+def test_each_epoch_has_its_own_order_of_all_dialogues():
+    sampler = EpochSampler(50, seed=0)
+    first = list(sampler)
+    sampler.set_epoch(1)
+    assert sorted(first) == sorted(sampler) == list(range(50)) != first != list(sampler)
 
 
 def test_a_folder_of_other_files_is_left_alone(finetune):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pame.config import Config, given_layers, merge
+from pame.config import Config, Layer, given_layers, merge
 
 Dataset = Annotated[
     str,
@@ -25,9 +25,15 @@ Overrides = Annotated[
 Split = Annotated[str, typer.Option(help="train, valid or test.")]
 
 
+def corpus_layers(
+    dataset: str, root: Path | None, configs: list[str] | None, overrides: list[str] | None
+) -> list[Layer]:
+    """The arguments of a command that takes a corpus and no run, read as fine-tuning reads them."""
+    data = {"name": dataset} | ({"root": str(root)} if root else {})
+    return [*given_layers(configs or (), overrides or (), "finetune"), ("DATASET", {"data": data})]
+
+
 def corpus_config(
     dataset: str, root: Path | None, configs: list[str] | None, overrides: list[str] | None
 ) -> Config:
-    """The settings of a command that takes a corpus and no run, as fine-tuning on it would have them."""
-    data = {"name": dataset} | ({"root": str(root)} if root else {})
-    return merge([*given_layers(configs or (), overrides or (), "finetune"), ("DATASET", {"data": data})])
+    return merge(corpus_layers(dataset, root, configs, overrides))

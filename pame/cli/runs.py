@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from pame.cli.arguments import Configs, Dataset, Overrides, Root, Split, corpus_config
+from pame.cli.arguments import Configs, Dataset, Overrides, Root, Split, corpus_config, corpus_layers
 
 app = typer.Typer()
 
@@ -39,9 +39,10 @@ def features(
     dataset: Dataset, overrides: Overrides = None, config: Configs = None, root: Root = None
 ) -> None:
     """Encode the clips and images of DATASET into the feature store. Training does so too when it has to."""
-    settings = corpus_config(dataset, root, config, overrides)
     from pame.workflows.features import features
+    from pame.workflows.settings import features_config
 
+    settings = features_config(corpus_layers(dataset, root, config, overrides))
     print(json.dumps(features(settings), indent=2))
 
 

@@ -13,13 +13,14 @@ class Tokenizer:
         backend.no_truncation()
         backend.encode_special_tokens = True  # a literal <|endoftext|> in a turn stays text
         self.backend = backend
-        self.bos: int = backend.token_to_id("<|endoftext|>")
+        bos = backend.token_to_id("<|endoftext|>")
         # GPT-2 already knows that a line break parts two turns, and no turn contains one.
         line_break = self.encode(["\n"])[0]
-        if self.bos is None or len(line_break) != 1:
+        if bos is None or len(line_break) != 1:
             raise UserError(
                 "model.base needs a GPT-2 tokenizer, with tokens for <|endoftext|> and a line break."
             )
+        self.bos: int = bos
         self.end: int = line_break[0]
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:

@@ -70,7 +70,10 @@ def _media(where: str, fields: Mapping[str, str], folder: Path) -> Media | None:
                 f"{where}: media_start is {start[:40]!r} and media_end is {end[:40]!r}. "
                 "Give both in seconds, such as 6.5 and 9, with the start first."
             )
-    return Media(folder.absolute() / path.replace("\\", "/"), span, side or None)
+    file = Path(path.replace("\\", "/"))
+    return Media(
+        folder.absolute() / (file.expanduser() if file.parts[:1] == ("~",) else file), span, side or None
+    )
 
 
 def make_dialogue(where: str, id: str, turns: Sequence[Turn]) -> Dialogue:
@@ -106,7 +109,10 @@ def read_json_lines(path: Path) -> list[PlacedDialogue]:
         if not line.strip():
             continue
         where = f"{path}, line {number}"
-        fields = _fields(where, _parse(where, line), DIALOGUE_KEYS, ignored)
+        value = _parse(where, line)
+        if isinstance(value, dict) and "id" not in value and "dialogue_id" in value:  # as tables call it
+            value["id"] = value.pop("dialogue_id")
+        fields = _fields(where, value, DIALOGUE_KEYS, ignored)
         items = fields.get("turns") or []
         if not isinstance(items, list):
             raise UserError(f"{where}: 'turns' must be a list, as in {EXAMPLE}")
@@ -140,7 +146,8 @@ def _parse(where: str, line: str) -> object:
     except (ValueError, RecursionError) as error:
         cause = f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
         raise UserError(
-            f"{where}: not valid JSON ({cause}). Write each dialogue whole on one line, like {EXAMPLE}"
+            f"{where}: not valid JSON ({cause}). Write each dialogue whole on one line, like {EXAMPLE} "
+            "or, if this is a table, end its name in .csv or .tsv."
         ) from None
 
 
@@ -160,16 +167,18 @@ def _fields(where: str, value: object, keys: Sequence[str], ignored: set[str]) -
 def _string(where: str, fields: dict[str, object], key: str, or_number: bool = False) -> str:
     """The key's value as text, empty if it is absent or null."""
     value = fields.get(key)
-    if value is None or isinstance(value, str):
-        return value or ""
-    if or_number and type(value) in (int, float) and value == value:  # NaN is a data frame's empty cell
+    if value is None or value != value:  # NaN is a data frame's empty cell
+        return ""
+    if isinstance(value, str):
+        return value
+    if or_number and type(value) in (int, float):
         return str(value).removesuffix(".0")
     raise UserError(f"{where}: {key!r} is {json.dumps(value)[:40]}. Give it as text in double quotes.")
 
 
 def _turn(where: str, item: object, folder: Path, ignored: set[str]) -> Turn:
     fields = _fields(where, item, TURN_KEYS, ignored)
-    numeric = ("speaker", "media_start", "media_end")
+    numeric = ("speaker", "emotion", "media_start", "media_end")
     return full_turn(
         where, {key: _string(where, fields, key, key in numeric) for key in TURN_KEYS + PART_KEYS}, folder
     )

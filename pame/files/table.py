@@ -13,6 +13,7 @@ from pame.files.text import read_text
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 20  # lines that are not blank, which leaves room for a title
+LONGEST_NAME = 100  # characters; spares searching long text for a column's name
 MAX_CELL = 10_000_000  # characters
 PADDING = " \t\n\xa0"  # not str.strip's set, whose U+0085 is a mis-decoded ellipsis
 FORMULA_ERRORS = ("#NAME?", "#VALUE!", "#REF!")
@@ -51,17 +52,29 @@ def read_table(
     start, separator, header = _find_header(path, lines, columns, cure)
     places = _places(f"{path}, line {start}", header, columns, optional)
     width = 1 + max(place for place, name in enumerate(header) if name)
+    body = (_unpadded(line, separator) for line in lines[start:]) if quoted else lines[start:]
     quote = '"' if quoted else None
-    reader = csv.reader(
-        lines[start:], delimiter=separator, quotechar=quote, skipinitialspace=True, strict=True
-    )
+    reader = csv.reader(body, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=True)
+    names = {_fold(column) for column in columns}
     line = start + 1
     try:
         for cells in reader:
+            spanned = [text for text in lines[line - 1 : start + reader.line_num] if not text.isspace()]
             where, line = f"{path}, line {line}", start + reader.line_num + 1
+            if len(spanned) > 1 and all(text.count(separator) == len(header) - 1 for text in spanned):
+                raise UserError(
+                    f"{where}: a double quote joins {len(spanned)} lines into one row, though each could be "
+                    "a row. Remove the stray quote, or the line break in the text."
+                )
             cells = [cell.strip(PADDING) for cell in cells]
             if not any(cells):
                 continue
+            if names <= {_fold(cell) for cell in cells if len(cell) <= LONGEST_NAME}:
+                if [_fold(cell) for cell in cells[:width]] == header[:width] and not any(cells[width:]):
+                    continue  # the header again, where two files were joined
+                raise UserError(
+                    f"{where}: a second header, unlike the first. Give all rows the same columns."
+                )
             # Where cells may be empty, even an empty one too many means that a bare separator shifted them.
             shifted = any(cells[width + unnamed :]) or (optional and len(cells) > len(header))
             if len(cells) < width or shifted:
@@ -71,8 +84,6 @@ def read_table(
                     f"Complete or delete the row, or {mend}."
                 )
             row = Row(where, {column: cells[place] for column, place in places.items()})
-            if all(_fold(row.cells[column]) == _fold(column) for column in columns):
-                continue  # the header again, where two files were joined
             for column, cell in row.cells.items():
                 if cell in FORMULA_ERRORS:
                     raise UserError(
@@ -82,6 +93,11 @@ def read_table(
             yield row
     except csv.Error as error:
         raise UserError(f"{path}, line {line}: {error}. Check the row's double quotes.") from None
+
+
+def _unpadded(line: str, separator: str) -> str:
+    """Without spaces after a closing quote, which the csv module refuses. Doubled quotes are text."""
+    return re.sub(rf'(?<!")("(?:"")*) +(?=[{separator}\n])', r"\1", line) if '" ' in line else line
 
 
 def _fold(name: str) -> str:

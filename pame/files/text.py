@@ -10,7 +10,7 @@ from pame.errors import UserError
 def read_text(path: Path) -> str:
     """The file's text, with every line end as `\\n`. Split on that: `splitlines` also breaks at U+0085."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig").replace("\n\ufeff", "\n")  # of joined files
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UserError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None

@@ -54,6 +54,8 @@ def from_parent(
         log.warning("The parent run had another vision encoder, so the refine encoder starts afresh.")
     if swapped or settings.visual_width != old.settings.visual_width:
         state = {name: tensor for name, tensor in state.items() if not name.startswith("refine.")}
+    if settings.residual != old.settings.residual:
+        del state["residual.from_fusion"]  # it was learnt from another starting point
     network.load_state_dict(state, strict=False, assign=True)
     _name_emotions(network, parent.tokenizer)
     for label in set(labels) & set(old.labels):

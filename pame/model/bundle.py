@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 from pame.config import ModelConfig
 from pame.encoding.tokenizer import Tokenizer
 from pame.encoding.tree import TreeEncoder
-from pame.errors import UserError
+from pame.errors import UserError, first_line
 from pame.files.atomic import replacing, write_text
 from pame.files.text import read_text
 from pame.files.versioned import read_versioned
@@ -79,7 +79,7 @@ class Bundle:
                 network = Network(generator, settings, manifest["labels"])
             network.to_empty(device="cpu").load_state_dict(load_file(folder / WEIGHTS))
         except (SafetensorError, RuntimeError, KeyError, TypeError) as error:
-            cause = str(error).splitlines()[0]
+            cause = first_line(error)
             raise UserError(
                 f"{folder}: {WEIGHTS} or {MANIFEST} is damaged ({cause}). Copy them again."
             ) from None

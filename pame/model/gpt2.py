@@ -1,5 +1,7 @@
 """A Hugging Face GPT-2 checkpoint -> our Generator, at any depth."""
 
+import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,7 +12,7 @@ from transformers.utils import logging as hub_logging
 
 from pame.config import ModelConfig
 from pame.encoding.tokenizer import Tokenizer
-from pame.errors import UserError
+from pame.errors import UserError, first_line
 from pame.model.generator import Generator, Shape
 
 _BLOCK_NAMES = {
@@ -22,11 +24,14 @@ _BLOCK_NAMES = {
     "feed_forward.output": "mlp.c_proj",
 }
 
+log = logging.getLogger(__name__)
+
 
 def load_base(settings: ModelConfig, own_depth: bool = False) -> tuple[Generator, Tokenizer]:
     """`model.base` at `model.blocks`, or with `own_depth` as it was released."""
+    name = os.path.expanduser(settings.base)  # noqa: PTH111 (it may be a Hub id)
     with _loading(settings.base):
-        config = AutoConfig.from_pretrained(settings.base)
+        config = AutoConfig.from_pretrained(name)
     if not (
         isinstance(config, GPT2Config)
         and config.activation_function == "gelu_new"
@@ -36,7 +41,7 @@ def load_base(settings: ModelConfig, own_depth: bool = False) -> tuple[Generator
     ):
         raise UserError(f"model.base: '{settings.base}' is not a standard GPT-2. Try {ModelConfig.base}.")
     with _loading(settings.base):
-        tokenizer = Tokenizer(AutoTokenizer.from_pretrained(settings.base).backend_tokenizer)
+        tokenizer = Tokenizer(AutoTokenizer.from_pretrained(name).backend_tokenizer)
     positions = settings.positions or config.n_positions
     if width := settings.random_width:
         if width % settings.random_heads:
@@ -49,10 +54,11 @@ def load_base(settings: ModelConfig, own_depth: bool = False) -> tuple[Generator
     if positions > config.n_positions:
         raise UserError(f"model.positions is {positions}, but {settings.base} has {config.n_positions}.")
     with _loading(settings.base):
-        source = GPT2Model.from_pretrained(settings.base, dtype=torch.float32)
-    return grow(
-        source, config.n_layer if own_depth else settings.blocks, positions, settings.dropout
-    ), tokenizer
+        source = GPT2Model.from_pretrained(name, dtype=torch.float32)
+    blocks = config.n_layer if own_depth else settings.blocks
+    if blocks < config.n_layer:
+        log.warning("Warning: model.blocks keeps %d of the %d blocks of %s.", blocks, config.n_layer, name)
+    return grow(source, blocks, positions, settings.dropout), tokenizer
 
 
 def grow(source: GPT2Model, blocks: int, positions: int, dropout: float = 0.0) -> Generator:
@@ -91,6 +97,6 @@ def _loading(base: str) -> Iterator[None]:
         yield
     except (OSError, ValueError) as error:
         raise UserError(
-            f"Cannot load model.base '{base}': {str(error).splitlines()[0]}\n"
+            f"Cannot load model.base '{base}': {first_line(error)}\n"
             "Give a Hugging Face id or, with no network, a folder that holds a copy of the model."
         ) from None

@@ -34,9 +34,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
             checkpoint = torch.load(path, "cpu", weights_only=True)
             check_format(Path(path), checkpoint["pame_format"], FORMAT)
         except (RuntimeError, OSError, EOFError, UnpicklingError, KeyError):
-            raise UserError(
-                f"{path} is damaged. Restore it, or start again with run.overwrite=true."
-            ) from None
+            raise UserError(f"{path} is damaged. Restore it, or delete it to start again.") from None
         return checkpoint
 
 

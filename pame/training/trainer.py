@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import signal
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,8 +10,9 @@ from typing import Any
 from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.fabric.utilities.warnings import PossibleUserWarning
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from pame.errors import UserError, suggest
 from pame.training.checkpoints import AtomicCheckpointIO
@@ -20,6 +22,18 @@ _DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0, "log_every_n_steps": 1, "e
 _WHOLE_NUMBERS = {"max_epochs", "min_epochs", "max_steps", "log_every_n_steps", "num_sanity_val_steps"}
 # PAME sets these itself, or would be left with no model to save.
 _RESERVED = {"callbacks", "logger", "plugins", "enable_checkpointing", "barebones", "fast_dev_run"}
+_PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
+
+log = logging.getLogger(__name__)
+
+
+class _FailOnSigterm(Callback):
+    """Lightning would exit with 0, and a script would go on to the next stage."""
+
+    def on_exception(self, trainer: Trainer, module: LightningModule, exception: BaseException) -> None:
+        if isinstance(exception, SIGTERMException):
+            log.warning("Stopped by SIGTERM before the end.")
+            exception.code = 128 + signal.SIGTERM
 
 
 def make_trainer(
@@ -41,7 +55,7 @@ def make_trainer(
     try:
         trainer = Trainer(
             **arguments,
-            callbacks=[*progress, *callbacks],
+            callbacks=[*progress, _FailOnSigterm(), *callbacks],
             logger=logger or False,
             # One process, even inside a SLURM allocation of several tasks.
             plugins=[AtomicCheckpointIO(), LightningEnvironment()],
@@ -56,7 +70,25 @@ def make_trainer(
             "This version runs one process and takes a step for each batch. Leave trainer.devices, "
             "trainer.num_nodes and trainer.accumulate_grad_batches at 1, and set data.batch_size."
         )
+    if trainer.precision not in _PRECISIONS:
+        raise UserError(f"trainer.precision is {trainer.precision}. Choose from: {', '.join(_PRECISIONS)}.")
     return trainer
+
+
+def check_validation_interval(trainer: Trainer, batches: int) -> None:
+    """Lightning counts an integer in steps, and a float in epochs."""
+    interval = trainer.val_check_interval
+    if type(interval) is not int:
+        return
+    if interval == 1:
+        log.warning("trainer.val_check_interval=1 validates after every step. 1.0 means once an epoch.")
+    limit = trainer.limit_train_batches
+    batches = min(batches, limit) if isinstance(limit, int) else int(batches * limit)
+    if interval > batches and trainer.check_val_every_n_epoch is not None:
+        raise UserError(
+            f"trainer.val_check_interval is {interval}, and an epoch has {batches} steps. "
+            "Lower it, or add trainer.check_val_every_n_epoch=null to count across epochs."
+        )
 
 
 def _quieten_lightning() -> None:

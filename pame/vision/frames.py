@@ -1,5 +1,6 @@
 """A turn's clip or image -> upright RGB frames."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +15,7 @@ from pame.dialogue import Media
 MAX_PIXELS = 80_000_000
 STILL_FORMATS = ("AVIF", "BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP")  # all else is read as video
 SEEK_BEYOND = 2.0  # seconds; a nearer frame is reached sooner by decoding on
+CUT_BEYOND = 0.5  # seconds by which a whole clip's frames may end before its stated length
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is lower
 
@@ -44,9 +46,10 @@ def _still(path: Path) -> Image.Image:
 
 def _video(media: Media, count: int) -> Iterator[VideoFrame]:
     with av.open(str(media.path.absolute()), metadata_errors="ignore") as container:
-        if not container.streams.video or container.streams.video[0].codec_context is None:
+        videos = () if container.format.name == "tty" else container.streams.video  # FFmpeg can play text
+        if not videos or videos[0].codec_context is None:
             raise Unreadable("holds no video")
-        stream = container.streams.video[0]
+        stream = videos[0]
         _check_size(stream.width, stream.height)
         stream.thread_count = 1  # the workers are the parallelism
         length = _length(container, stream, media.path)
@@ -57,10 +60,13 @@ def _video(media: Media, count: int) -> Iterator[VideoFrame]:
         for number in range(count):
             target = start + (number + 0.5) * slot
             # A key frame that is nearly on time will do, so a long clip costs no more than a short one.
-            if target - head.time <= SEEK_BEYOND or head.seek(target) < target - slot / 4:
+            near = target - head.time <= SEEK_BEYOND or not head.seeking_pays
+            if near or head.seek(target) < target - slot / 4:
                 head.play_to(target)
-            if head.frame is None or head.time < start - SEEK_BEYOND:
-                raise Unreadable(f"has no frame at {target:.1f} s")
+                if head.shown_until < target - CUT_BEYOND:
+                    raise Unreadable(f"is cut short: it has no frame at {target:.1f} s of {length:.1f} s")
+            if head.frame is None:
+                raise Unreadable("holds no frame")
             yield head.frame
 
 
@@ -73,14 +79,20 @@ class _Playhead:
         self.frames = container.decode(stream)
         self.frame: VideoFrame | None = None
         self.time = 0.0
+        self.seeking_pays = True
+
+    @property
+    def shown_until(self) -> float:
+        return self.time + self.tick * ((self.frame and self.frame.duration) or 0)
 
     def seek(self, target: float) -> float:
         """Go to a key frame before `target`. Containers without an index overshoot, so then aim earlier."""
-        back = 0.0
+        back, before = 0.0, self.time if self.frame else -1
         while True:
             self.container.seek(max(0, self.origin + int((target - back) / self.tick)), stream=self.stream)
             self.frames = self.container.decode(self.stream)
             if (self._step() and self.time <= target) or back >= target:
+                self.seeking_pays = self.time >= before  # otherwise key frames are too far apart
                 return self.time
             back = 2 * back + SEEK_BEYOND
 
@@ -101,10 +113,14 @@ def _length(container: InputContainer, stream: VideoStream, path: Path) -> float
     tick = float(stream.time_base or 1)
     if stream.duration:
         return stream.duration * tick
-    if container.duration:
+    # Matroska states when a stream ends, and not how long it is. The container may have longer sound.
+    origin = tick * (stream.start_time or 0)
+    if end := re.fullmatch(r"(\d+):(\d+):(\d+\.\d+)", stream.metadata.get("DURATION", "")):
+        return 3600 * int(end[1]) + 60 * int(end[2]) + float(end[3]) - origin
+    if container.duration and len(container.streams) == 1 and not origin:
         return container.duration / av.time_base
     with av.open(str(path.absolute()), metadata_errors="ignore") as again:  # browsers record with no length
-        return tick * max((packet.pts or 0 for packet in again.demux(video=0)), default=0)
+        return tick * max((packet.pts or 0 for packet in again.demux(video=0)), default=0) - origin
 
 
 def _upright(frame: VideoFrame) -> Image.Image:

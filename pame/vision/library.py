@@ -15,7 +15,8 @@ from pame.files.cache import cache_folder, sole_writer
 from pame.vision import lavis_encoder, transformers_encoder
 from pame.vision.encoder import Encoder, Recipe
 from pame.vision.extract import extract
-from pame.vision.media import absence, describe, fingerprint, require_most, with_media
+from pame.vision.frames import Unreadable, read_frames
+from pame.vision.media import absence, describe, fingerprint, with_media
 from pame.vision.store import Store
 
 log = logging.getLogger(__name__)
@@ -67,7 +68,6 @@ class Library:
 
     def pictures(self, corpus: str, split: str, dialogues: Sequence[Dialogue]) -> StoredPictures:
         """A turn whose file gives no picture is left without one, and named in a warning."""
-        require_most(dialogues)
         turns = list(with_media(dialogues))
         if not turns:
             return StoredPictures()
@@ -81,7 +81,9 @@ class Library:
         lacking = {
             n: turn[2] for n, turn in zip(names, turns, strict=True) if n not in store and n not in causes
         }
-        result = StoredPictures(encoded=self._fill(store, lacking, causes) if lacking else 0)
+        # A corrupt file is always lacking, and must not call for an encoder or a store that can be written.
+        needed = any(_decodes(name, media, causes, self.recipe.frames) for name, media in lacking.items())
+        result = StoredPictures(encoded=self._fill(store, lacking, causes) if needed else 0)
         for name, (dialogue, index, media) in zip(names, turns, strict=True):
             if name in store:
                 result.by_turn[dialogue.id, index] = partial(store.read, name)
@@ -109,6 +111,14 @@ class Library:
         """Free the encoder's memory, on the GPU too."""
         if "encoder" in vars(self):
             vars(self).pop("encoder").close()
+
+
+def _decodes(name: str, media: Media, causes: dict[str, str], frames: int) -> bool:
+    try:
+        return bool(read_frames(media, frames))
+    except Unreadable as error:
+        causes[name] = str(error)
+        return False
 
 
 def _name(dialogue: Dialogue, index: int, media: Media) -> tuple[str, str]:

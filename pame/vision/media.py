@@ -38,14 +38,14 @@ def require_most(dialogues: Sequence[Dialogue]) -> None:
         raise UserError(
             f"{len(missing):,} of {len(paths):,} clips or images are missing, such as {missing[0].name}. "
             f"PAME looked in {os.path.commonpath([path.parent for path in missing])}. "
-            "Put them there or correct their paths, or train without pictures with `-c no_vision`."
+            "Put them there, or correct their paths. Training with `-c no_vision` needs none."
         )
 
 
 def fingerprint(media: Media) -> str:
     """Changes with the file, and costs the same at any length. A moved file keeps it."""
-    status = media.path.stat()
-    digest = hashlib.sha256(f"{status.st_size} {status.st_mtime_ns} {media.span} {media.side}".encode())
+    status = media.path.stat()  # its time counts in whole seconds, which is all that scp and tar keep
+    digest = hashlib.sha256(f"{status.st_size} {int(status.st_mtime)} {media.span} {media.side}".encode())
     # Files from one archive often share their time, and uncompressed ones their size.
     with media.path.open("rb") as file:
         for start in (0, status.st_size // 2, max(0, status.st_size - SAMPLE_BYTES)):

@@ -18,7 +18,7 @@ from pame.files.atomic import replacing
 from pame.files.versioned import check_format
 from pame.vision.encoder import Recipe
 
-FORMAT = 1  # also covers how frames are chosen and pooled
+FORMAT = 1
 METADATA = "pame-features"
 
 log = logging.getLogger(__name__)

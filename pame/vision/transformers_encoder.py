@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from transformers.image_processing_base import ImageProcessingMixin
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
-from pame.errors import UserError
+from pame.errors import UserError, first_line
 from pame.vision.encoder import Encoder
 
 DEFAULT = "Salesforce/blip-image-captioning-base"
@@ -32,7 +32,7 @@ class TransformersEncoder(Encoder):
             raise
         except Exception as error:  # each format of weights has errors of its own
             raise UserError(
-                f"Cannot load the vision encoder '{name}': {str(error).strip().splitlines()[0]}\n"
+                f"Cannot load the vision encoder '{name}': {first_line(error)}\n"
                 f"Set vision.encoder to a folder with a copy of it, or to another model such as {_EXAMPLE}."
             ) from None
         # A sum of bit patterns is exact, and survives the library's renaming and fusing of weights.

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -21,20 +22,27 @@ from pame.model.bundle import Bundle
 from pame.model.gpt2 import load_base
 from pame.training.run import Run
 from pame.training.trainer import make_trainer
+from pame.vision.media import require_most
 from pame.workflows.features import inference_pictures
+from pame.workflows.held_out import require_held_out
 from pame.workflows.settings import inference_config
+
+_DECIDE_FIGURES = ("seed", "data", "decode", "trainer")
 
 
 def evaluate(folder: Path, split: str = "test", overrides: Sequence[str] = ()) -> dict[str, Any]:
-    """Score a run on a split, and write `metrics.json` and `replies.jsonl` under the split's name."""
+    """Score a run on a split, and write its figures, replies and settings under the split's name."""
     known_split(split)
     config = inference_config(folder, overrides)
     bundle = Bundle.load(folder)
     if not Run(folder).record.exists() and not any(item.startswith("data.name=") for item in overrides):
         raise UserError(f"{folder} is a model without its run. Name the corpus with data.name=DATASET.")
     trainer = make_trainer(config.trainer)
-    corpus = open_corpus(config.data)
+    corpus = open_corpus(config.data, media=bundle.network.settings.vision)
     dialogues = corpus.read(split)
+    require_held_out(Run(folder), split, dialogues)
+    if bundle.vision:
+        require_most(dialogues)
     pictures = inference_pictures(bundle, corpus.name, corpus.shelf(split), dialogues, config.vision)
     data = DialogueDataModule(corpus, {split: dialogues}, {split: pictures}, bundle.encoder, config)
     groups: dict[str | None, list[Tree]] = {}
@@ -50,12 +58,14 @@ def evaluate(folder: Path, split: str = "test", overrides: Sequence[str] = ()) -
     rows = (json.dumps(_row(reply), ensure_ascii=False) + "\n" for reply in replies)
     write_text(folder / split / "replies.jsonl", "".join(rows))
     write_text(folder / split / "metrics.json", json.dumps(figures, indent=2) + "\n")
+    settings = {key: value for key, value in asdict(config).items() if key in _DECIDE_FIGURES}
+    write_text(folder / split / "settings.json", json.dumps(settings, indent=2) + "\n")
     return figures
 
 
 def baseline(config: Config, split: str) -> Figures:
     """Perplexities of the untuned `model.base`, and emotion figures of the majority class."""
-    corpus = open_corpus(config.data)
+    corpus = open_corpus(config.data, media=False)
     dialogues = corpus.read(known_split(split))
     emotion = majority_class(corpus.read("train"), dialogues, corpus.labels)
     generator, tokenizer = load_base(config.model, own_depth=True)

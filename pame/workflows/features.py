@@ -62,7 +62,13 @@ def training_pictures(
         require_most(dialogues)
     with closing(Library(config.vision)) as library:
         made = {split: library.pictures(corpus.name, corpus.shelf(split), ds) for split, ds in splits.items()}
-        return (made, library.recipe) if made["train"].by_turn else ({}, None)
+        good, bad = made["train"].by_turn, made["train"].problems
+        if len(bad) > len(good):
+            raise UserError(
+                f"{len(bad):,} of {len(bad) + len(good):,} training clips or images give no picture, such as "
+                f"{bad[0]}. Fetch them again, or train with `-c no_vision`."
+            )
+        return made, library.recipe
 
 
 def visual_width(pictures: StoredPictures) -> int:

@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from pame.data_modules.module import tree_loader
-from pame.data_modules.own import WHOLE, FileCorpus
+from pame.data_modules.own import WHOLE
 from pame.dialogue import Dialogue
 from pame.evaluation.answering import AnsweringModule, Reply
+from pame.files.dialogue_table import read_placed_dialogues
 from pame.model.bundle import Bundle
 from pame.training.trainer import make_trainer
 from pame.workflows.features import inference_pictures
@@ -17,10 +18,11 @@ from pame.workflows.settings import inference_config
 def generate(folder: Path, file: Path, overrides: Sequence[str] = ()) -> list[Reply]:
     """An answer to the last turn of each dialogue in `file`."""
     config = inference_config(folder, overrides)
-    source = FileCorpus(file, config.data)
-    dialogues = [_as_asked(dialogue) for dialogue in source.dialogues]
+    # New dialogues may lack columns that the run's corpus had, such as its labels.
+    asked = read_placed_dialogues(file, config.data.columns, all_named=False)
+    dialogues = [_as_asked(placed.dialogue) for placed in asked]
     bundle = Bundle.load(folder)
-    pictures = inference_pictures(bundle, source.name, WHOLE, dialogues, config.vision)
+    pictures = inference_pictures(bundle, file.stem, WHOLE, dialogues, config.vision)
     trees = bundle.encoder.encode(dialogues, lambda dialogue: [len(dialogue.turns)], pictures)
     module = AnsweringModule(bundle, config.decode, config.seed)
     make_trainer(config.trainer).predict(

@@ -1,5 +1,6 @@
 """A command's arguments -> its Config."""
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -13,6 +14,9 @@ from pame.training.run import Run
 
 _RECIPE_KEYS = ("backend", "encoder", "frames", "grid")
 _FIXED = ("model.", "optim.", "run.", "init_from", "vision.backend", "vision.frames", "vision.grid")
+_SWITCHES = ("personality", "vision", "control_mask", "residual")
+
+log = logging.getLogger(__name__)
 
 
 def training_config(
@@ -26,25 +30,45 @@ def training_config(
     config = merge(base + chosen)
     if config.init_from is None:
         return config
-    parent = Path(config.init_from)
+    parent = Path(config.init_from).expanduser()
     if find_model(parent) is None:
         raise UserError(
             f"No pretrained run in {parent}. Run `make pretrain` (or `pame pretrain`) first, point "
             "init_from=RUN at another run, or start from GPT-2 with init_from=null."
         )
+    Run(parent).warn_if_unfinished()
     manifest = read_manifest(parent)[1]
     shape = {key: value for key, value in manifest["settings"].items() if key in INHERITED}
     inherited = {"model": shape | {"visual_width": manifest["settings"]["visual_width"]}}
-    if (recipe := manifest.get("vision")) and not _sets(chosen, "vision.backend"):
-        inherited["vision"] = {key: recipe[key] for key in _RECIPE_KEYS}
-    config = merge([*base, (str(parent), inherited), *chosen])
+    config = merge([*base, (str(parent), inherited), *_encoder_of(parent, chosen), *chosen])
+    config.init_from = str(parent)
     for key, value in shape.items():
         if (wanted := getattr(config.model, key)) != value:
             raise UserError(
                 f"model.{key} is {wanted} here, but {value} in {parent}. Use the same config in both stages, "
                 "point init_from=RUN at another run, or start from GPT-2 with init_from=null."
             )
+    for key in _SWITCHES:
+        if getattr(config.model, key) != manifest["settings"][key]:
+            log.warning(
+                "Warning: model.%s differs from %s. For a strict ablation, use its config in both stages.",
+                key,
+                parent,
+            )
     return config
+
+
+def features_config(chosen: Sequence[Layer]) -> Config:
+    """With the encoder that fine-tuning would inherit, if its parent exists yet."""
+    parent = merge([*file_layers("finetune"), *chosen]).init_from
+    return merge([*(_encoder_of(Path(parent).expanduser(), chosen) if parent else ()), *chosen])
+
+
+def _encoder_of(parent: Path, chosen: Sequence[Layer]) -> list[Layer]:
+    recipe = read_manifest(parent)[1].get("vision") if find_model(parent) else None
+    if not recipe or _sets(chosen, "vision.backend"):
+        return []
+    return [(str(parent), {"vision": {key: recipe[key] for key in _RECIPE_KEYS}})]
 
 
 def inference_config(folder: Path, overrides: Sequence[str]) -> Config:
@@ -52,6 +76,7 @@ def inference_config(folder: Path, overrides: Sequence[str]) -> Config:
     given = override_layers(overrides)
     stored: list[Layer] = []
     if (run := Run(folder)).record.exists():
+        run.warn_if_unfinished()
         trained = asdict(merge(run.settings()))
         stored = [(str(run.config), {key: trained[key] for key in ("seed", "data", "decode")})]
         # The model's own record says which encoder it needs.
@@ -80,6 +105,7 @@ def anchor_paths(config: Config) -> None:
     data.root, data.clips, vision.store = (
         path and _absolute(path) for path in (data.root, data.clips, vision.store)
     )
+    config.model.indicator = config.model.indicator and _absolute(config.model.indicator)
     vision.lavis_python = _absolute(vision.lavis_python)
     if data.name and not is_named(data.name) and Path(data.name).expanduser().exists():
         data.name = _absolute(data.name)

@@ -23,8 +23,9 @@ from pame.training.hardware import cpu_seconds_an_epoch, peak_memory_gb, trainin
 from pame.training.metrics_csv import MetricsCsv
 from pame.training.module import VALID_LOSS, TrainingModule
 from pame.training.run import Run
-from pame.training.trainer import make_trainer
+from pame.training.trainer import check_validation_interval, make_trainer
 from pame.workflows.features import sample_tokens, training_pictures, visual_width
+from pame.workflows.held_out import record_training
 from pame.workflows.settings import anchor_paths
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ MEASURED_TREES = 48  # a few thousand words, for the fusion encoder's statistics
 def train(stage: str, config: Config) -> Run:
     """Train, or continue an unfinished run. Nothing is written until the settings and data have passed."""
     anchor_paths(config)
-    corpus = open_corpus(config.data)
+    corpus = open_corpus(config.data, media=config.model.vision)
     config.run.dir = config.run.dir or f"checkpoints/{stage if stage == 'pretrain' else corpus.name}"
     run = Run(Path(config.run.dir).expanduser())
     if config.init_from and Path(config.init_from).resolve() in (run.folder.resolve(), run.model.resolve()):
@@ -60,11 +61,13 @@ def train(stage: str, config: Config) -> Run:
         build.measure_text_states(bundle.network, collate(data.trees["train"][:MEASURED_TREES]))
     if recipe and not (parent and parent.vision and parent.vision.digest == recipe.digest):
         bundle.network.refine.standardise.measure(sample_tokens(pictures["train"]))
+    check_validation_interval(trainer, len(data.train_dataloader()))
     _announce(config, bundle, data, trainer)
 
-    run.check_same_pictures(config, bundle.vision)
-    run.begin(config)
-    if resuming := run.checkpoint.exists():
+    resuming = run.continues(config, bundle.vision)
+    run.begin(config, resuming)
+    record_training(run, corpus)
+    if resuming:
         log.info("Continuing from %s.", run.checkpoint)
     module = TrainingModule(bundle, config.optim, config.seed)
     try:
@@ -120,10 +123,8 @@ def _announce(config: Config, bundle: Bundle, data: DialogueDataModule, trainer:
         "%d blocks, %.0fM parameters, on %s in %s.", config.model.blocks, size, device, trainer.precision
     )
     if not (config.model.vision and any(turn.picture is not None for tree in trees for turn in tree.turns)):
-        log.info(
-            "Training is text-only: %s.",
-            "there are no clips or images" if config.model.vision else "model.vision is off",
-        )
+        lacking = f"there are no clips or images. {data.corpus.media_hint}".strip()
+        log.info("Training is text-only: %s", lacking if config.model.vision else "model.vision is off.")
     if device.type != "cpu" or config.model.random_width:
         return
     epochs = trainer.max_epochs if trainer.max_epochs and trainer.max_epochs > 0 else math.inf
