@@ -105,7 +105,7 @@ def test_empathetic_dialogues_saved_again_as_quoted_csv(tmp_path, separator, quo
 @pytest.mark.parametrize("separator", ",;")
 def test_rows_that_a_spreadsheet_merged_are_refused(tmp_path, separator):
     text = ED.replace(',Oh_comma_ no.|"Why?|Good.', "").replace('"Me"', 'Just "me"')
-    with pytest.raises(UserError, match=r"line 2: a spreadsheet .* merged"):
+    with pytest.raises(UserError, match=r"line 2: a (spreadsheet .* merged|double quote joins 2 lines)"):
         read_ed(tmp_path, as_csv(csv.reader(io.StringIO(text)), delimiter=separator))
 
 

@@ -210,7 +210,7 @@ def test_a_terminated_run_fails_and_is_called_unfinished(finetune, pame, corpus,
 
 
 def test_a_split_that_has_shifted_is_not_scored(pame, base):
-    dialogues = random_dialogues(0, 41)
+    dialogues = random_dialogues(0, 50)
     pame("finetune", write_dialogues(Path("chats.jsonl"), dialogues[:40]), *small(base), "run.dir=run")
     pame("evaluate", "run")
     assert "were in the training split" in pame("evaluate", "run", "data.split_seed=1", fails=True)
