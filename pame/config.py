@@ -201,7 +201,7 @@ def to_yaml(config: Config) -> str:
     return OmegaConf.to_yaml(asdict(config))
 
 
-def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(settings: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings under dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in settings.items():
