@@ -1,5 +1,7 @@
 """Reading a whole corpus, to count it and to list what is wrong with it."""
 
+import logging
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +10,8 @@ from pame.data_modules.download import DownloadError
 from pame.dialogue import SPLITS, Dialogue
 from pame.errors import UserError
 from pame.vision.media import absence, describe, require_most, with_media
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -36,6 +40,8 @@ def check_corpus(corpus: Corpus) -> Report:
             if isinstance(error, DownloadError):
                 break
             continue
+        if split == "train":
+            log_labels(dialogues)
         counts = report.splits[split] = corpus.count(dialogues)
         if differences := corpus.differences(split, counts):
             report.problems.append(f"The {split} split has {differences}. Is this copy cut or edited?")
@@ -45,6 +51,14 @@ def check_corpus(corpus: Corpus) -> Report:
     if report.readable:
         report.problems += corpus.problems()
     return report
+
+
+def log_labels(train: list[Dialogue]) -> None:
+    """Any word is a label, so this is where a misspelt one shows."""
+    counts = Counter(turn.emotion for dialogue in train for turn in dialogue.turns if turn.emotion)
+    log.info(
+        "Labels in train: %s.", ", ".join(f"{label!r} {n:,}" for label, n in counts.most_common()) or "none"
+    )
 
 
 def _media_problems(split: str, dialogues: list[Dialogue]) -> list[str]:

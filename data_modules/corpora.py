@@ -40,7 +40,8 @@ def open_corpus(settings: DataConfig, media: bool = True) -> Corpus:
     )
     if not (name and path.exists()):
         raise UserError(
-            f"{name!r} is not a known corpus, a folder or a file. {suggest(key, PUBLIC + BUNDLED)}"
+            f"{name!r} is not a known corpus, a folder or a file. {suggest(key, PUBLIC + BUNDLED)} "
+            "If a run's corpus has moved, add data.name=PATH."
         )
     if root:
         raise UserError(f"data.root (or --root) is only for {', '.join(PUBLIC)}. Leave it out for {name}.")

@@ -1,5 +1,6 @@
 """A user's own corpus: a folder with a file for each split, or one file that is split by dialogue."""
 
+import logging
 import random
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,9 @@ from pame.files.dialogues import PlacedDialogue
 
 FILE_NAMES = {"train": ("train",), "valid": ("valid", "validation", "val", "dev"), "test": ("test",)}
 WHOLE = "all"
-MEDIA_HINT = "A corpus of your own names them under `media`."
+MEDIA_HINT = "A turn names its own under `media`."
+
+log = logging.getLogger(__name__)
 
 
 def _labels(dialogues: list[PlacedDialogue]) -> tuple[str, ...]:
@@ -44,7 +47,17 @@ class FolderCorpus(Corpus):
                     raise UserError(
                         f"{where}: the label {turn.emotion!r} is not in {self._file('train').name}. {cure}"
                     )
+        if split != "train":
+            self._warn_if_in_train(split, dialogues)
         return [placed.dialogue for placed in dialogues]
+
+    def _warn_if_in_train(self, split: str, dialogues: list[PlacedDialogue]) -> None:
+        def texts(placed: PlacedDialogue) -> tuple[str, ...]:
+            return tuple(turn.text for turn in placed.dialogue.turns)
+
+        train = set(map(texts, self._train))
+        if twice := sum(texts(placed) in train for placed in dialogues):
+            log.warning("Warning: %d of %d %s dialogues are also in train.", twice, len(dialogues), split)
 
     @cached_property
     def _train(self) -> list[PlacedDialogue]:

@@ -173,6 +173,17 @@ def test_a_folder_may_mix_formats_and_names(tmp_path):
         corpus.read("test")
 
 
+def test_check_shows_the_labels_and_dialogues_that_are_also_in_train(pame, caplog):
+    Path("chats").mkdir()
+    for split in SPLITS:
+        Path(f"chats/{split}.csv").write_text(
+            "dialogue_id,speaker,text,emotion\n1,A,a,1\n1,B,b,1.0\n1,A,c,N/A"
+        )
+    pame("data", "check", "chats")
+    assert "Labels in train: '1' 2, 'n/a' 1." in caplog.text
+    assert "1 of 1 test dialogues are also in train" in caplog.text
+
+
 def test_a_workbook_gets_advice(read):
     with pytest.raises(UserError, match="Save it as CSV"):
         read("PK", "chats.xlsx")

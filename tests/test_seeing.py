@@ -67,6 +67,7 @@ def test_iemocap_sees_the_speakers_half_and_scores_scripts_apart(pame, base, vit
     )
     whole = figures(pame)
     assert whole["emotion_accuracy"] >= 90
+    assert "fixed in training" in pame("evaluate", "run", "data.iemocap_classes=4", fails=True)
     ids = [json.loads(row)["id"] for row in Path("run/test/replies.jsonl").read_text().splitlines()]
     assert ids == sorted(ids)
     for path in root.glob("Session5/dialog/*/*script*.txt"):
@@ -129,6 +130,9 @@ def test_text_needs_no_encoder_and_a_text_only_model_ignores_pictures(
     finetune(f"vision.encoder={folder}")
     shutil.rmtree(folder)
     assert len(pame("generate", "run", chats / "test.jsonl").splitlines()) == len(random_dialogues(3, 6))
+    pame("evaluate", "run", f"data.name={chats}")
+    for warning in ("is scored without", "the corpus lacks 'disgust'", "figures for chats will replace"):
+        assert warning in caplog.text
     pame("finetune", chats, *small(base))
     pame("generate", "checkpoints/chats", ask(meld, "dia0_utt0.mp4"))
     assert "trained without pictures" in caplog.text

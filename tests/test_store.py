@@ -19,7 +19,9 @@ from pame.config import DataConfig, VisionConfig
 from pame.data_modules.corpora import open_corpus
 from pame.data_modules.faces import write_with_faces
 from pame.dialogue import Dialogue, Media, Turn
+from pame.errors import UserError
 from pame.vision.library import Library
+from pame.vision.media import require_most
 
 TURNS = 24
 # Saves a shard for each turn, and is slow enough to be caught at it.
@@ -137,6 +139,12 @@ def test_most_files_missing_is_an_error_that_says_where(pame, corpus):
         f"24 of 24 clips or images are missing, such as d0-0_0.png. PAME looked in {corpus.parent}/pictures."
         in message
     )
+
+
+def test_files_missing_in_several_places_name_a_real_one():
+    turns = tuple(Turn("A", "yes", media=Media(Path(path))) for path in ("/no/a.mp4", "/nor/b.mp4"))
+    with pytest.raises(UserError, match=r"such as a\.mp4\. PAME looked in /no\."):
+        require_most([Dialogue("d", turns)])
 
 
 def test_a_corpus_without_media_has_no_features(pame):

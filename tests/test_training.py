@@ -217,6 +217,8 @@ def test_a_split_that_has_shifted_is_not_scored(pame, base):
     write_dialogues(Path("chats.jsonl"), dialogues)
     assert "were in the training split" in pame("evaluate", "run", fails=True)
     pame("evaluate", "run", "--split", "train")
+    pame("finetune", "chats.jsonl", "init_from=run/model", "trainer.max_steps=1", "run.dir=child")
+    assert "were in the training split" in pame("evaluate", "child", fails=True)
 
 
 def test_a_switch_that_differs_from_the_parent_is_named(finetune, pame, corpus, caplog, monkeypatch):

@@ -89,8 +89,11 @@ def demo(
     figures, replies = demo(folder, config or (), overrides or ())
     shown = ("ppl", "dist1", "dist2", "emotion_accuracy")
     print("Test split:", ", ".join(f"{name} {figures[name]:.1f}" for name in shown))
+    print("This shows the steps, not the quality: the corpora are tiny and model-written,")
+    print("and each face is drawn from its turn's label.")
     for reply in replies:
         turn = reply.branch.dialogue.turns[-1]
         print(f"\n{turn.speaker}: {turn.text}\n  picture {turn.media and turn.media.path}")
         print(f"  emotion {reply.emotion}, personality {reply.personality}")
         print(f"PAME: {reply.text}")
+    print(f"\nTo try your own lines, edit and run: pame generate {folder}/finetune {folder}/openings.jsonl")

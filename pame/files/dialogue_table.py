@@ -32,7 +32,7 @@ def read_placed_dialogues(path: Path, columns: ColumnsConfig, all_named: bool = 
 def _read_rows(path: Path, columns: dict[str, str], all_named: bool) -> list[PlacedDialogue]:
     required = [name for key, name in columns.items() if key in REQUIRED or (all_named and name != key)]
     optional = [name for name in columns.values() if name not in required]
-    cure = "For other names, set data.columns, as in data.columns.text=utterance."
+    cure = "These names are set by data.columns, which a run remembers, as in data.columns.text=utterance."
     rows = list(read_table(path, required, optional=optional, cure=cure))
     if not rows:
         raise UserError(f"{path} has a header and no rows. Write one turn a row.")

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
@@ -47,7 +48,8 @@ def full_turn(where: str, fields: Mapping[str, str], folder: Path) -> Turn:
     personality = fields["personality"].strip().upper()
     if personality and personality not in TYPES:
         raise UserError(f"{where}: unknown personality {personality!r}. Choose from: {', '.join(TYPES)}.")
-    turn = make_turn(where, fields["speaker"], fields["text"], clean_text(fields["emotion"]).lower() or None)
+    label = re.sub(r"^(-?\d+)\.0$", r"\1", clean_text(fields["emotion"]).lower())  # a data frame's 3.0
+    turn = make_turn(where, fields["speaker"], fields["text"], label or None)
     return replace(turn, media=_media(where, fields, folder), personality=personality or None)
 
 

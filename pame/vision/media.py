@@ -1,7 +1,7 @@
 """What can be told about turns' clips and images without decoding them."""
 
 import hashlib
-import os
+import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -35,10 +35,12 @@ def require_most(dialogues: Sequence[Dialogue]) -> None:
     paths = [media.path for _, _, media in with_media(dialogues)]
     missing = [path for path in paths if absence(path) == "missing"]
     if 2 * len(missing) > len(paths):
+        folder = statistics.mode(path.parent for path in missing)
+        example = next(path.name for path in missing if path.parent == folder)
         raise UserError(
-            f"{len(missing):,} of {len(paths):,} clips or images are missing, such as {missing[0].name}. "
-            f"PAME looked in {os.path.commonpath([path.parent for path in missing])}. "
-            "Put them there, or correct their paths. Training with `-c no_vision` needs none."
+            f"{len(missing):,} of {len(paths):,} clips or images are missing, such as {example}. "
+            f"PAME looked in {folder}. Put them there, or correct their paths. "
+            "Only a model that is trained with `-c no_vision` needs none."
         )
 
 

@@ -30,10 +30,6 @@ OPENINGS = {
 def demo(
     folder: Path, configs: Sequence[str] = (), overrides: Sequence[str] = ()
 ) -> tuple[dict[str, Any], list[Reply]]:
-    log.info(
-        "The demo's corpora are small and model-written, and its faces are drawn from the labels: "
-        "it shows the steps, not the quality."
-    )
     corpus, sample = folder / "faces", open_corpus(DataConfig("sample"))
     for split in SPLITS:
         write_with_faces(corpus / f"{split}.jsonl", sample.read(split))

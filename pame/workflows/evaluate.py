@@ -1,6 +1,7 @@
 """`pame evaluate` and `pame baseline`."""
 
 import json
+import logging
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -8,10 +9,11 @@ from typing import Any
 
 from tqdm import tqdm
 
-from pame.config import Config
+from pame.config import Config, merge
 from pame.data_modules.corpora import open_corpus
-from pame.data_modules.corpus import known_split
+from pame.data_modules.corpus import Corpus, known_split
 from pame.data_modules.module import DialogueDataModule, scored_replies, tree_loader
+from pame.dialogue import Dialogue
 from pame.encoding.tree import Tree
 from pame.errors import UserError
 from pame.evaluation.answering import AnsweringModule, Reply
@@ -22,12 +24,14 @@ from pame.model.bundle import Bundle
 from pame.model.gpt2 import load_base
 from pame.training.run import Run
 from pame.training.trainer import make_trainer
-from pame.vision.media import require_most
+from pame.vision.media import require_most, with_media
 from pame.workflows.features import inference_pictures
 from pame.workflows.held_out import require_held_out
 from pame.workflows.settings import inference_config
 
 _DECIDE_FIGURES = ("seed", "data", "decode", "trainer")
+
+log = logging.getLogger(__name__)
 
 
 def evaluate(folder: Path, split: str = "test", overrides: Sequence[str] = ()) -> dict[str, Any]:
@@ -43,6 +47,7 @@ def evaluate(folder: Path, split: str = "test", overrides: Sequence[str] = ()) -
     require_held_out(Run(folder), split, dialogues)
     if bundle.vision:
         require_most(dialogues)
+    _warn_of_mismatches(folder, bundle, corpus, dialogues, config)
     pictures = inference_pictures(bundle, corpus.name, corpus.shelf(split), dialogues, config.vision)
     data = DialogueDataModule(corpus, {split: dialogues}, {split: pictures}, bundle.encoder, config)
     groups: dict[str | None, list[Tree]] = {}
@@ -61,6 +66,21 @@ def evaluate(folder: Path, split: str = "test", overrides: Sequence[str] = ()) -
     settings = {key: value for key, value in asdict(config).items() if key in _DECIDE_FIGURES}
     write_text(folder / split / "settings.json", json.dumps(settings, indent=2) + "\n")
     return figures
+
+
+def _warn_of_mismatches(
+    folder: Path, bundle: Bundle, corpus: Corpus, dialogues: Sequence[Dialogue], config: Config
+) -> None:
+    if bundle.vision and not any(with_media(dialogues)):
+        log.warning(
+            "Warning: the model was trained with pictures, and is scored without. %s", corpus.media_hint
+        )
+    if corpus.labels and (extra := set(bundle.network.labels) - set(corpus.labels)):
+        log.warning(
+            "Warning: the corpus lacks %s, so they count as wrong.", ", ".join(map(repr, sorted(extra)))
+        )
+    if Run(folder).record.exists() and config.data.name != merge(Run(folder).settings()).data.name:
+        log.warning("Warning: figures for %s will replace any of this split in %s.", corpus.name, folder)
 
 
 def baseline(config: Config, split: str) -> Figures:

@@ -1,7 +1,9 @@
 """Keeping a run's training dialogues out of its figures, where the split is drawn and so can shift."""
 
 import hashlib
+import logging
 from collections.abc import Sequence
+from pathlib import Path
 
 from pame.data_modules.corpus import Corpus
 from pame.dialogue import SPLITS, Dialogue
@@ -10,13 +12,25 @@ from pame.files.atomic import write_text
 from pame.files.text import read_text
 from pame.training.run import Run
 
+log = logging.getLogger(__name__)
 
-def record_training(run: Run, corpus: Corpus) -> None:
-    """A dialogue that the corpus repeats in another split is left out: it has not moved there."""
+
+def record_training(run: Run, corpus: Corpus, init_from: str | None) -> None:
+    """Note what the run and its parent train on."""
+    digests = _recorded(run)  # a continued run may have begun on another version of the file
+    if init_from:
+        parent = Path(init_from)
+        digests |= _recorded(Run(parent.parent if parent.name == run.model.name else parent))
     if corpus.split_is_drawn:
         train, valid, test = ({_digest(dialogue) for dialogue in corpus.read(split)} for split in SPLITS)
-        earlier = _recorded(run)  # a continued run may have begun on another version of the file
-        write_text(run.trained_on, "".join(f"{line}\n" for line in sorted(earlier | train - valid - test)))
+        if moved := digests & (valid | test):
+            log.warning(
+                "Warning: %d held-out dialogues were trained on before, so `evaluate` will refuse them.",
+                len(moved),
+            )
+        digests |= train - valid - test  # one that the corpus repeats in another split has not moved there
+    if digests:
+        write_text(run.trained_on, "".join(f"{digest}\n" for digest in sorted(digests)))
 
 
 def require_held_out(run: Run, split: str, dialogues: Sequence[Dialogue]) -> None:
@@ -24,7 +38,8 @@ def require_held_out(run: Run, split: str, dialogues: Sequence[Dialogue]) -> Non
     if seen := [dialogue.id for dialogue in dialogues if _digest(dialogue) in trained_on]:
         raise UserError(
             f"{len(seen):,} of the {len(dialogues):,} {split} dialogues, such as {seen[0]}, were in the "
-            f"training split of {run.folder}. Restore the corpus and its split settings, or train again."
+            f"training split of {run.folder} or of its parent. Restore the corpus and its split settings, "
+            "or train again from a model that has not seen them."
         )
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pame.config import INHERITED, Config, Layer, file_layers, flatten, given_layers, merge, override_layers
 from pame.data_modules.corpora import is_named
+from pame.data_modules.iemocap import Iemocap
 from pame.errors import UserError
 from pame.model.bundle import find_model, read_manifest
 from pame.training.run import Run
@@ -89,7 +90,10 @@ def inference_config(folder: Path, overrides: Sequence[str]) -> Config:
                 f"{key} was fixed in training. Here you can set seed, data.*, decode.*, trainer.*, and where "
                 "the vision encoder and store are."
             )
-    if config.data.name != merge(stored).data.name:
+    before = merge(stored).data
+    if before.name.lower() == Iemocap.name and config.data.iemocap_classes != before.iemocap_classes:
+        raise UserError(f"data.iemocap_classes was fixed in training, at {before.iemocap_classes}.")
+    if config.data.name != before.name:
         for key in ("root", "clips"):
             if not _sets(given, f"data.{key}"):
                 setattr(config.data, key, None)  # it was another corpus's

@@ -11,6 +11,7 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 
 from pame.config import Config, ModelConfig
+from pame.data_modules.check import log_labels
 from pame.data_modules.corpora import open_corpus
 from pame.data_modules.module import DialogueDataModule, training_dialogues
 from pame.encoding.batch import collate
@@ -45,6 +46,7 @@ def train(stage: str, config: Config) -> Run:
     saver = Saver(run)
     trainer = _trainer(config, run, saver)
     splits = training_dialogues(corpus, config)
+    log_labels(splits["train"])
     pictures, recipe = training_pictures(corpus, splits, config)
 
     torch.manual_seed(config.seed)
@@ -66,7 +68,7 @@ def train(stage: str, config: Config) -> Run:
 
     resuming = run.continues(config, bundle.vision)
     run.begin(config, resuming)
-    record_training(run, corpus)
+    record_training(run, corpus, config.init_from)
     if resuming:
         log.info("Continuing from %s.", run.checkpoint)
     module = TrainingModule(bundle, config.optim, config.seed)
@@ -88,7 +90,7 @@ def train(stage: str, config: Config) -> Run:
             "peak_memory_gb": round(peak_memory_gb(), 2),
         }
     )
-    log.info("Kept step %d of %d. Next: pame evaluate %s", saver.best_step, trainer.global_step, run.folder)
+    log.info("Kept step %d of %d in %s.", saver.best_step, trainer.global_step, run.folder)
     return run
 
 
