@@ -11,7 +11,7 @@ from pame.encoding.tokens import NONE
 from pame.encoding.tree import Tree
 from pame.model.generator import Shape
 
-MATMUL_SHARE = 0.3  # of a bare matrix product's rate, which a whole training step reaches on a CPU
+MATMUL_SHARE = 0.45  # of a bare matrix product's rate, which a whole training step reaches on a CPU
 
 
 def training_precision(accelerator: str) -> str:
