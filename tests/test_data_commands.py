@@ -79,7 +79,7 @@ def test_an_export_into_a_closed_pipe_is_quiet(folder):
     reader, writer = os.pipe()
     os.close(reader)
     result = subprocess.run(
-        [*PAME, "export", folder, "--split", "test"], stdout=writer, stderr=subprocess.PIPE
+        [*PAME, "export", folder, "--split", "train"], stdout=writer, stderr=subprocess.PIPE
     )
     os.close(writer)
     assert result.stderr == b""
