@@ -72,9 +72,8 @@ def fetch_resumably(url: str, path: Path) -> None:
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
     try:
         with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT) as response:
-            if not (
-                have and response.status_code == requests.codes.range_not_satisfiable
-            ):  # else it is whole
+            whole_already = have and response.status_code == requests.codes.range_not_satisfiable
+            if not whole_already:
                 response.raise_for_status()
                 have = have if response.status_code == requests.codes.partial_content else 0
                 size = have + int(response.headers.get("Content-Length", 0))

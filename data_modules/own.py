@@ -52,11 +52,8 @@ class FolderCorpus(Corpus):
         return [placed.dialogue for placed in dialogues]
 
     def _warn_if_in_train(self, split: str, dialogues: list[PlacedDialogue]) -> None:
-        def texts(placed: PlacedDialogue) -> tuple[str, ...]:
-            return tuple(turn.text for turn in placed.dialogue.turns)
-
-        train = set(map(texts, self._train))
-        if twice := sum(texts(placed) in train for placed in dialogues):
+        train = {placed.dialogue.wording for placed in self._train}
+        if twice := sum(placed.dialogue.wording in train for placed in dialogues):
             log.warning("Warning: %d of %d %s dialogues are also in train.", twice, len(dialogues), split)
 
     @cached_property

@@ -32,3 +32,8 @@ class Turn:
 class Dialogue:
     id: str
     turns: tuple[Turn, ...]
+
+    @property
+    def wording(self) -> str:
+        """What identifies it across files, where ids differ or are line numbers."""
+        return "\n".join(turn.text for turn in self.turns)

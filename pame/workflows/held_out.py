@@ -48,6 +48,4 @@ def _recorded(run: Run) -> set[str]:
 
 
 def _digest(dialogue: Dialogue) -> str:
-    """Of the text, since an id may be a line's number."""
-    text = "\n".join(turn.text for turn in dialogue.turns)
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+    return hashlib.sha256(dialogue.wording.encode(errors="replace")).hexdigest()[:16]
