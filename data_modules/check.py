@@ -9,7 +9,7 @@ from pame.data_modules.corpus import Corpus, Counts
 from pame.data_modules.download import DownloadError
 from pame.dialogue import SPLITS, Dialogue
 from pame.errors import UserError
-from pame.vision.media import absence, describe, require_most, with_media
+from pame.features.media import absence, describe, require_most, with_media
 
 log = logging.getLogger(__name__)
 

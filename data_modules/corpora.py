@@ -8,9 +8,9 @@ from pame.data_modules.corpus import Corpus
 from pame.data_modules.empathetic_dialogues import EmpatheticDialogues
 from pame.data_modules.iemocap import Iemocap
 from pame.data_modules.meld import Meld
-from pame.data_modules.own import FileCorpus, FolderCorpus
+from pame.data_modules.user_corpus import FileCorpus, FolderCorpus
 from pame.errors import UserError, suggest
-from pame.files.paths import with_home
+from pame.io.paths import with_home
 
 PUBLIC = (EmpatheticDialogues.name, Meld.name, Iemocap.name)
 BUNDLED = ("sample", "sample_pretrain")

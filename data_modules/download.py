@@ -17,7 +17,7 @@ import requests
 from tqdm import tqdm
 
 from pame.errors import UserError
-from pame.files.cache import sole_writer
+from pame.io.cache import sole_writer
 
 TIMEOUT = (5, 30)  # seconds to connect, and between bytes
 USE_A_COPY = "Or point data.root (or --root) at a copy that you already have."

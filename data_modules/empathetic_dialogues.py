@@ -11,11 +11,11 @@ from pame.data_modules.download import fetch_archive
 from pame.data_modules.rows import find_file, gather, read_label
 from pame.dialogue import SPLITS, Dialogue
 from pame.errors import UserError
-from pame.files.cache import cache_folder
-from pame.files.dialogues import make_turn
-from pame.files.grouping import PlacedTurn
-from pame.files.table import Row, read_table
-from pame.files.text import read_text
+from pame.io.cache import cache_folder
+from pame.io.dialogues import make_turn
+from pame.io.grouping import PlacedTurn
+from pame.io.table import Row, read_table
+from pame.io.text import read_text
 
 URL = "https://dl.fbaipublicfiles.com/parlai/empatheticdialogues/empatheticdialogues.tar.gz"
 PUBLISHED = {

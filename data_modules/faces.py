@@ -10,8 +10,8 @@ from pathlib import Path
 from PIL import Image, ImageDraw
 
 from pame.dialogue import Dialogue, Media
-from pame.files.atomic import replacing, write_text
-from pame.files.dialogues import dialogue_to_json
+from pame.io.atomic import replacing, write_text
+from pame.io.dialogues import dialogue_to_json
 
 SIZE = 160
 # The skin's colour, the curve and opening of the mouth, the slope of the brows, and the size of the eyes.

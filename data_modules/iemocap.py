@@ -12,8 +12,8 @@ from pathlib import Path
 from pame.data_modules.corpus import Corpus, known_split
 from pame.dialogue import Dialogue, Media
 from pame.errors import UserError
-from pame.files.dialogues import make_dialogue, make_turn
-from pame.files.text import read_text
+from pame.io.dialogues import make_dialogue, make_turn
+from pame.io.text import read_text
 
 SESSIONS = (1, 2, 3, 4, 5)
 VALID_SHARE = 0.1

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from lightning.pytorch import Trainer
 
-from pame import ranks
 from pame.config import Config
 from pame.data_modules.sampler import count_tokens, cut_passes, deal, epoch_order
+from pame.distributed import ranks
 from pame.encoding.batch import Batch, collate
 from pame.encoding.tokens import NONE
 from pame.encoding.tree import Tree

@@ -20,10 +20,10 @@ from pame.data_modules.meld_layout import (
 from pame.data_modules.rows import find_file, gather, read_label
 from pame.dialogue import SPLITS, Dialogue, Media
 from pame.errors import UserError
-from pame.files.cache import cache_folder, sole_writer
-from pame.files.dialogues import make_turn
-from pame.files.grouping import PlacedTurn
-from pame.files.table import Row, read_table
+from pame.io.cache import cache_folder, sole_writer
+from pame.io.dialogues import make_turn
+from pame.io.grouping import PlacedTurn
+from pame.io.table import Row, read_table
 
 URL = "https://raw.githubusercontent.com/declare-lab/MELD/2d2011b409d3ca2d7e94460cd007d434b1d0a102/data/MELD"
 VIDEO_URL = f"https://huggingface.co/datasets/declare-lab/MELD/resolve/main/{ARCHIVE}"

@@ -18,8 +18,8 @@ from tqdm import tqdm
 
 from pame.data_modules.meld_layout import CLIP, CLIP_FOLDERS, PARTS, TABLES
 from pame.errors import UserError
-from pame.files.atomic import replacing
-from pame.files.cache import cache_folder, sole_writer
+from pame.io.atomic import replacing
+from pame.io.cache import cache_folder, sole_writer
 
 _INNER = [f"{part}.tar.gz" for part in PARTS.values()]
 

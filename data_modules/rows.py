@@ -5,8 +5,8 @@ from pathlib import Path
 
 from pame.dialogue import Dialogue
 from pame.errors import UserError, suggest
-from pame.files.grouping import PlacedTurn, group_turns, place_dialogue
-from pame.files.table import Row
+from pame.io.grouping import PlacedTurn, group_turns, place_dialogue
+from pame.io.table import Row
 
 
 def find_file(root: Path, subfolders: Sequence[str], name: str) -> Path:

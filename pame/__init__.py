@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING, Any
 from pame.errors import UserError
 
 if TYPE_CHECKING:
-    from pame.responding.conversation import Conversation
-    from pame.responding.reply import Reply, Stream
-    from pame.responding.responder import Responder
+    from pame.inference.conversation import Conversation
+    from pame.inference.reply import Reply, Stream
+    from pame.inference.responder import Responder
     from pame.rewriting.rewrite import Rewrite
     from pame.rewriting.rewriter import Rewriter
 
 __all__ = ["Conversation", "Reply", "Responder", "Rewrite", "Rewriter", "Stream", "UserError"]
 
 _MODULES = {
-    "Conversation": "responding.conversation",
-    "Reply": "responding.reply",
-    "Responder": "responding.responder",
+    "Conversation": "inference.conversation",
+    "Reply": "inference.reply",
+    "Responder": "inference.responder",
     "Rewrite": "rewriting.rewrite",
     "Rewriter": "rewriting.rewriter",
-    "Stream": "responding.reply",
+    "Stream": "inference.reply",
 }
 
 

@@ -7,13 +7,12 @@ from lightning.pytorch.accelerators import CUDAAccelerator
 from tokenizers import ByteLevelBPETokenizer
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 
-import made_up_raters
-import processes
-from llm_server import serving
-from made_up import WORDS, small, write_corpus
-from made_up_media import save_vit
 from pame.cli.main import main
-from pame.training import workers
+from pame.distributed import workers
+from support import made_up_raters, processes
+from support.llm_server import serving
+from support.made_up import WORDS, small, write_corpus
+from support.made_up_media import save_vit
 
 
 @pytest.fixture(scope="session")

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from pame.llm.client import connect
-from pame.raters.defaults import CLASSIFIER, MEANING_MODEL, NAME_MODEL, SCORER
 from pame.rewriting import rewriter
-from served import noise, save_model
+from pame.sentence_models.defaults import CLASSIFIER, MEANING_MODEL, NAME_MODEL, SCORER
+from support.served import noise, save_model
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

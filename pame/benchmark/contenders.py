@@ -24,9 +24,9 @@ from pame.data_modules.sampler import count_tokens
 from pame.encoding.batch import collate
 from pame.encoding.tokens import Role
 from pame.encoding.tree import Tree
+from pame.inference.decoding import check_room, decode
+from pame.model.backbones.gpt2 import Generator
 from pame.model.bundle import Bundle
-from pame.model.decoding import check_room, decode
-from pame.model.generator import Generator
 from pame.model.network import Network
 from pame.personality.indicator import Indicator
 from pame.training.hardware import allowing_tf32

@@ -18,8 +18,8 @@ from pame.data_modules.module import scored_replies, training_dialogues
 from pame.encoding.tokenizer import Tokenizer
 from pame.encoding.tree import TreeEncoder
 from pame.errors import UserError
-from pame.model.generator import Generator
-from pame.model.gpt2 import grow, load_source
+from pame.model.backbones.gpt2 import Generator
+from pame.model.backbones.gpt2_weights import grow, load_source
 from pame.personality.indicator import Indicator
 from pame.training.hardware import allowing_tf32
 from pame.training.memory import curing_out_of_memory

@@ -9,12 +9,12 @@ from transformers import GPT2LMHeadModel
 
 from pame.benchmark.rows import Batches, training_inputs
 from pame.config import Config
+from pame.distributed.launchers import launcher_layout
+from pame.distributed.trainer import make_trainer
 from pame.errors import UserError
 from pame.training.hardware import training_precision
-from pame.training.launchers import launcher_layout
 from pame.training.memory import keep_freed_memory
 from pame.training.schedule import rate_share
-from pame.training.trainer import make_trainer
 
 AUTOCAST = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 

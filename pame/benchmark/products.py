@@ -9,9 +9,9 @@ import torch
 from torch.utils.benchmark import Timer
 
 from pame.benchmark.workload import Workload
+from pame.cpu import project
 from pame.encoding.tree import Tree
-from pame.linear import project
-from pame.model.generator import Shape
+from pame.model.backbones.gpt2 import Shape
 
 SIDE_CPU, SIDE_GPU = 2048, 8192  # of the square matrices that are timed
 

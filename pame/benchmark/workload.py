@@ -28,7 +28,7 @@ from pame.dialogue import Dialogue
 from pame.encoding.tokenizer import Tokenizer
 from pame.encoding.tree import Tree, TreeEncoder
 from pame.errors import UserError
-from pame.model.generator import Shape
+from pame.model.backbones.gpt2 import Shape
 from pame.personality.indicator import Indicator
 
 DRAWS = 1000

@@ -37,7 +37,7 @@ def ablate(
         raise UserError(f"--seeds is '{seeds}'. Write whole numbers with commas: 0,1,2.") from None
     if not slurm:
         refuse_job_settings(overrides or [], dry_run)
-    from pame.workflows.ablate import Ablation
+    from pame.training.ablation import Ablation
 
     names = [row.strip() for row in rows.split(",") if row.strip()]
     ablation = Ablation(dataset, config or [], overrides or [], names, numbers, split, folder)

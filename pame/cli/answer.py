@@ -12,8 +12,8 @@ import typer
 from pame.cli import model_options as option
 from pame.cli.arguments import Model, Overrides
 from pame.errors import UserError, needing_extra
-from pame.raters import defaults
 from pame.rewriting.methods import CHAT_MODEL
+from pame.sentence_models import defaults
 
 log = logging.getLogger(__name__)
 app = typer.Typer()
@@ -40,10 +40,10 @@ def generate(
     cache: option.Cache = True,
 ) -> None:
     """Answer the last turn of each dialogue in FILE, as JSON Lines."""
-    from pame.model.hub import locate
+    from pame.inference.generate import generate
     from pame.rewriting.batch import check_answered, with_rewrite
     from pame.rewriting.rewriter import Rewriter
-    from pame.workflows.generate import generate
+    from pame.runs.saved_model import locate
 
     rewriter = Rewriter(
         rewrite_model,
@@ -73,7 +73,7 @@ def generate(
 def chat(run: Model, overrides: Overrides = None, device: Device = None) -> None:
     """Talk to a model in the terminal."""
     from pame.frontends.chat import Chat
-    from pame.responding.responder import Responder
+    from pame.inference.responder import Responder
 
     Chat(Responder.load(run, *overrides or (), device=device)).run()
 
@@ -98,7 +98,7 @@ def serve(
     os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
     with needing_extra("web"):
         from pame.frontends.web import server
-    from pame.responding.responder import Responder
+    from pame.inference.responder import Responder
     from pame.rewriting.rewriter import Rewriter
 
     rewriter = Rewriter(

@@ -25,8 +25,8 @@ def bench(
     """Time training and generating against Hugging Face's GPT-2, on MELD and with random weights."""
     chosen = given_layers(config or (), overrides or (), "finetune")
     chosen += [("--root", {"data": {"root": str(root)}})] if root else []
+    from pame.benchmark.bench import bench
     from pame.benchmark.table import markdown
-    from pame.workflows.bench import bench
 
     results = bench(chosen, dialogues, rounds)
     print(json.dumps(results, indent=2) if as_json else markdown(results))

@@ -15,8 +15,8 @@ from pame.data_modules.corpus import Counts
 from pame.data_modules.empathetic_dialogues import EmpatheticDialogues
 from pame.data_modules.meld import Meld, download_video
 from pame.errors import UserError
-from pame.files.cache import cache_folder
-from pame.files.dialogues import dialogue_to_json
+from pame.io.cache import cache_folder
+from pame.io.dialogues import dialogue_to_json
 
 app = typer.Typer(help="Download, check and export corpora.", no_args_is_help=True)
 

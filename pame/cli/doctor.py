@@ -21,7 +21,7 @@ def doctor(
 ) -> None:
     """Check the devices, their connection, the data and W&B. Fails if training would."""
     settings = merge(given_layers(config or (), overrides or ()))
-    from pame.workflows.doctor import doctor
+    from pame.training.doctor import doctor
 
     all_ok = True
     for finding in doctor(settings, timeout):

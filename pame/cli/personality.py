@@ -11,7 +11,7 @@ import typer
 from pame.cli.arguments import Configs, Dataset, Overrides, Root, corpus_config
 from pame.dialogue import AXES
 from pame.errors import UserError
-from pame.files.paths import with_home
+from pame.io.paths import with_home
 
 if TYPE_CHECKING:
     from pame.personality.training import Report

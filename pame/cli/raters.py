@@ -7,8 +7,8 @@ import typer
 
 from pame.cli.arguments import Configs, Overrides, Root, Split
 from pame.cli.model_options import Classifier, Scorer, Threshold
-from pame.files.text import clean_text
-from pame.raters.defaults import ACT_THRESHOLD, CLASSIFIER, SCORER
+from pame.io.text import clean_text
+from pame.sentence_models.defaults import ACT_THRESHOLD, CLASSIFIER, SCORER
 
 empathy = typer.Typer(help="The scorer of a sentence's empathy, from 0 to 5.", no_args_is_help=True)
 acts = typer.Typer(help="The classifier of a sentence's dialog act.", no_args_is_help=True)
@@ -19,7 +19,7 @@ Texts = Annotated[list[str], typer.Argument(help="Sentences, each in quotes.")]
 def _add_commands(app: typer.Typer, kind: str, default: str, corpus: str) -> None:
     @app.command(help=f"Fine-tune RoBERTa on {corpus}. Repeat it to continue. Prints the run's folder.")
     def train(overrides: Overrides = None, config: Configs = None) -> None:
-        from pame.workflows.raters import train_rater
+        from pame.rewriting.raters.training import train_rater
 
         print(train_rater(kind, config or (), overrides or ()).folder)
 
@@ -29,7 +29,7 @@ def _add_commands(app: typer.Typer, kind: str, default: str, corpus: str) -> Non
         split: Split = "test",
         root: Root = None,
     ) -> None:
-        from pame.workflows.raters import evaluate_rater
+        from pame.rewriting.raters.training import evaluate_rater
 
         print(json.dumps(evaluate_rater(kind, run, split, root), indent=2))
 
@@ -41,7 +41,7 @@ _add_commands(acts, "acts", CLASSIFIER, "Switchboard")
 @empathy.command("predict")
 def predict_empathy(texts: Texts, scorer: Scorer = SCORER) -> None:
     """Print each sentence's score, as JSON Lines."""
-    from pame.raters.trained import EmpathyScorer
+    from pame.sentence_models.trained import EmpathyScorer
 
     for text, score in zip(texts, EmpathyScorer(scorer).scores([*map(clean_text, texts)]), strict=True):
         print(json.dumps({"text": text, "empathy": round(score, 3)}))
@@ -52,8 +52,8 @@ def predict_acts(
     texts: Texts, classifier: Classifier = CLASSIFIER, threshold: Threshold = ACT_THRESHOLD
 ) -> None:
     """Print each sentence's act, with its name and category, as JSON Lines."""
-    from pame.acts import CATEGORY, NAMES
-    from pame.raters.trained import ActClassifier
+    from pame.sentence_models.acts import CATEGORY, NAMES
+    from pame.sentence_models.trained import ActClassifier
 
     for text, act in zip(
         texts, ActClassifier(classifier, threshold).acts([*map(clean_text, texts)]), strict=True

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from pame.cli.arguments import Split
-from pame.raters.defaults import SCORER
+from pame.sentence_models.defaults import SCORER
 
 app = typer.Typer()
 
@@ -21,14 +21,14 @@ def score(
 ) -> None:
     """Print Dist-n, BLEU, length and empathy for any system's replies."""
     from pame.evaluation.text_figures import score
-    from pame.files.replies import read_replies
+    from pame.io.replies import read_replies
 
     replies = read_replies(file)
     if scorer is None:
         scorer = SCORER if Path(SCORER, "model").is_dir() else "none"
     figures = score(replies) | {"empathy": None, "empathy_scorer": None}
     if scorer.lower() != "none":
-        from pame.raters.trained import EmpathyScorer
+        from pame.sentence_models.trained import EmpathyScorer
 
         scores = EmpathyScorer(scorer).scores([reply.text for reply in replies])
         figures |= {"empathy": sum(scores) / len(scores), "empathy_scorer": scorer}

@@ -10,8 +10,8 @@ import typer
 from pame.cli import model_options as option
 from pame.errors import UserError
 from pame.llm.chat import CONCURRENCY, TIMEOUT
-from pame.raters import defaults
 from pame.rewriting import methods
+from pame.sentence_models import defaults
 
 app = typer.Typer()
 log = logging.getLogger(__name__)
@@ -55,10 +55,10 @@ def rewrite(
     cache: option.Cache = True,
 ) -> None:
     """Rewrite a sentence, or a file of them, to be more empathetic."""
-    from pame.acts import known_act
-    from pame.files.sources import Source, read_sources
     from pame.rewriting.batch import as_row, check_answered
     from pame.rewriting.rewriter import Rewriter
+    from pame.rewriting.sources import Source, read_sources
+    from pame.sentence_models.acts import known_act
 
     if (text is None) == (file is None):
         raise UserError(

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from pame.acts import FREQUENT, known_act
 from pame.cli import model_options as option
 from pame.errors import UserError
 from pame.llm.chat import CONCURRENCY, TIMEOUT
-from pame.raters import defaults
 from pame.rewriting.methods import CHAT_MODEL
+from pame.sentence_models import defaults
+from pame.sentence_models.acts import FREQUENT, known_act
 
 app = typer.Typer(help="Example banks, test inputs and evaluation for `pame rewrite`.", no_args_is_help=True)
 
@@ -39,8 +39,8 @@ def evaluate(
     perplexity_model: MetricModel = None,
 ) -> None:
     """Score rewrites: write report.html, tables.md and tables.tex, and print the Markdown."""
-    from pame.evaluation.rewrites.evaluate import evaluate_rewrites
-    from pame.evaluation.rewrites.ratings import Models
+    from pame.rewriting.evaluation.evaluate import evaluate_rewrites
+    from pame.rewriting.evaluation.ratings import Models
 
     models = Models(
         scorer, classifier, threshold, bertscore_model, bertscore_layer, bleurt_model, perplexity_model
@@ -51,7 +51,7 @@ def evaluate(
 @app.command()
 def released(out: Annotated[Path, typer.Argument(help="A folder.")], root: Copy = None) -> None:
     """Write the paper's 1,016 test inputs, and GPT-4's rewrites of them, as JSON Lines."""
-    from pame.workflows.rewriting_inputs import write_released
+    from pame.rewriting.evaluation.inputs import write_released
 
     print(*write_released(root, out), sep="\n")
 
@@ -66,7 +66,7 @@ def select(
     root: Copy = None,
 ) -> None:
     """Print the turns of the Empathic Conversations with the lowest mean empathy, as the paper chose them."""
-    from pame.workflows.rewriting_inputs import json_lines, least_empathetic
+    from pame.rewriting.evaluation.inputs import json_lines, least_empathetic
 
     print(json_lines(least_empathetic(root, None if by_labels else scorer, conversations)), end="")
 
@@ -96,9 +96,9 @@ def bank(
     if low > high:
         raise UserError(f"--low is {low}, and must not be above --high, which is {high}.")
     from pame.llm.client import connect
-    from pame.raters.trained import ActClassifier, EmpathyScorer
     from pame.rewriting.bank_building import BankBuilder
     from pame.rewriting.prompting import Prompts
+    from pame.sentence_models.trained import ActClassifier, EmpathyScorer
 
     parts = Prompts(prompts), EmpathyScorer(scorer), ActClassifier(classifier, threshold)
     client = connect(model, base_url, key_env, concurrency=concurrency, timeout=timeout)

@@ -46,15 +46,15 @@ def finetune(
 
 def _train(command: tuple[str, str | None, list[str], list[str]], slurm: bool, dry_run: bool) -> None:
     if slurm:
-        from pame.workflows.slurm import job_script, submit
+        from pame.distributed.slurm import job_script, submit
 
         print(job_script(*command) if dry_run else submit(*command))
         return
     refuse_job_settings(command[3], dry_run)
-    from pame.workflows.settings import training_config
+    from pame.runs.settings import training_config
 
     config = training_config(*command)
-    from pame.workflows.train import train
+    from pame.training.stages import train
 
     print(train(command[0], config).folder)
 
@@ -62,8 +62,8 @@ def _train(command: tuple[str, str | None, list[str], list[str]], slurm: bool, d
 @app.command()
 def prepare(dataset: Dataset, overrides: Overrides = None, config: Configs = None, root: Root = None) -> None:
     """Download all that training on DATASET needs, for a machine that will have no internet."""
-    from pame.workflows.prepare import prepare
-    from pame.workflows.settings import features_config
+    from pame.runs.settings import features_config
+    from pame.training.prepare import prepare
 
     prepare(features_config(corpus_layers(dataset, root, config, overrides)))
 
@@ -73,8 +73,8 @@ def features(
     dataset: Dataset, overrides: Overrides = None, config: Configs = None, root: Root = None
 ) -> None:
     """Encode the clips and images of DATASET into the feature store. Training does so too when it has to."""
-    from pame.workflows.features import features
-    from pame.workflows.settings import features_config
+    from pame.data_modules.pictures import features
+    from pame.runs.settings import features_config
 
     settings = features_config(corpus_layers(dataset, root, config, overrides))
     print(json.dumps(features(settings), indent=2))
@@ -90,7 +90,7 @@ def evaluate(
     ] = None,
 ) -> None:
     """Score a run, and write metrics.json and replies.jsonl into RUN/SPLIT."""
-    from pame.workflows.evaluate import evaluate
+    from pame.evaluation.evaluate import evaluate
 
     print(json.dumps(evaluate(run, split, overrides or (), shuffle), indent=2))
 
@@ -108,7 +108,7 @@ def baseline(
 ) -> None:
     """Score plain GPT-2 and the majority class as `evaluate` scores a run."""
     settings = merge([*file_layers("finetune"), *corpus_layers(dataset, None, config, overrides)])
-    from pame.workflows.baseline import baseline
+    from pame.benchmark.baseline import baseline
 
     print(json.dumps(baseline(settings, split, out, finetune), indent=2))
 
@@ -120,7 +120,7 @@ def demo(
     folder: Annotated[Path, typer.Option("--dir", help="Where the two runs go.")] = Path("checkpoints/demo"),
 ) -> None:
     """Pretrain, fine-tune, evaluate and answer, on small bundled corpora, in a few minutes."""
-    from pame.workflows.demo import demo
+    from pame.training.demo import demo
 
     figures, replies = demo(folder, config or (), overrides or ())
     shown = ("ppl", "dist1", "dist2", "emotion_accuracy")

@@ -7,7 +7,7 @@ from functools import cache
 
 from sacrebleu.metrics import BLEU
 
-from pame.files.replies import SystemReply
+from pame.io.replies import SystemReply
 
 _SPLIT_OFF_PUNCTUATION = re.compile(r"\w [.,!?]( |$)")
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from pame.dialogue import Media
 from pame.errors import UserError, suggest
-from pame.files.paths import with_home
 from pame.frontends.caution import CAUTION
-from pame.responding.engine import TEXT_ONLY
-from pame.responding.question import known_type
-from pame.responding.reply import Reply
-from pame.responding.responder import Responder
-from pame.responding.sight import frames_of
+from pame.inference.engine import TEXT_ONLY
+from pame.inference.pictures import frames_of
+from pame.inference.question import known_type
+from pame.inference.reply import Reply
+from pame.inference.responder import Responder
+from pame.io.paths import with_home
 
 HELP = """\
 /attach FILE     send a picture or clip with the next message; alone, take it back

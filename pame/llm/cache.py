@@ -5,7 +5,7 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from pame.files.cache import cache_folder
+from pame.io.cache import cache_folder
 from pame.llm.chat import Answer, Request
 
 FORMAT = 1

@@ -11,9 +11,9 @@ import torch
 import transformers
 from huggingface_hub import hf_hub_download
 
+from pame.cpu import speed_up
 from pame.errors import UserError, first_line
-from pame.files.paths import with_home
-from pame.linear import speed_up
+from pame.io.paths import with_home
 from pame.llm.chat import Answer, Request
 from pame.llm.decoding import Continuation, continue_all
 

@@ -12,14 +12,14 @@ from pame.dialogue import TYPES
 from pame.encoding.batch import Batch
 from pame.encoding.tokenizer import Tokenizer
 from pame.encoding.tokens import Role, Tokens
+from pame.features.encoder import Recipe
 from pame.model.attention import TreeAttention
+from pame.model.backbones.gpt2 import Generator
+from pame.model.backbones.gpt2_weights import load_base
 from pame.model.bundle import Bundle
-from pame.model.generator import Generator
-from pame.model.gpt2 import load_base
 from pame.model.network import Network
 from pame.personality.descriptions import DESCRIPTIONS
 from pame.personality.indicator import Indicator
-from pame.vision.encoder import Recipe
 
 log = logging.getLogger(__name__)
 

@@ -14,14 +14,14 @@ from pame.config import ModelConfig
 from pame.encoding.tokenizer import Tokenizer
 from pame.encoding.tree import TreeEncoder
 from pame.errors import UserError, first_line
-from pame.files.atomic import replacing, write_text
-from pame.files.text import read_text
-from pame.files.versioned import read_versioned
-from pame.model.generator import Generator, Shape
+from pame.features.encoder import Recipe
+from pame.io.atomic import replacing, write_text
+from pame.io.text import read_text
+from pame.io.versioned import read_versioned
+from pame.model.backbones.gpt2 import Generator, Shape
 from pame.model.network import Network
 from pame.personality.history import History
 from pame.personality.indicator import Indicator
-from pame.vision.encoder import Recipe
 
 FORMAT = 2  # 1 lacked `corpora` and the settings of the speakers' history and the mixture, which are then off
 MANIFEST = "model.json"

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
+from pame.cpu import Linear
 from pame.encoding.tokens import NONE
-from pame.linear import Linear
 from pame.model.attention import TreeAttention
+from pame.model.backbones.gpt2 import FeedForward, SelfAttention, Shape, silence
 from pame.model.dropout import Dropout
-from pame.model.generator import FeedForward, SelfAttention, Shape, silence
 from pame.model.standardiser import Standardiser
 
 LAYER = -1  # its place in the attention cache, beside the generator's blocks

@@ -17,10 +17,10 @@ from pame.config import ModelConfig
 from pame.encoding.batch import Batch
 from pame.encoding.tokens import NONE, Tokens
 from pame.model.attention import TreeAttention
+from pame.model.backbones.gpt2 import Generator, SelfAttention
 from pame.model.controls import Controls
 from pame.model.emotion import EmotionHead
 from pame.model.fusion import FusionEncoder, Scene
-from pame.model.generator import Generator, SelfAttention
 from pame.model.refine import RefineEncoder
 from pame.model.residual import Residual
 from pame.model.vocabulary import vocabulary_losses

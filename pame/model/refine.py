@@ -6,8 +6,8 @@ Dimensions: P pictures, V visual tokens a picture, F features, W width.
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
-from pame.linear import Linear
-from pame.model.generator import Shape
+from pame.cpu import Linear
+from pame.model.backbones.gpt2 import Shape
 from pame.model.standardiser import Standardiser
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pame.linear import project
+from pame.cpu import project
 
 SOFTMAX_ROWS_CPU = 16  # so that their fp32 copy stays in the processor's cache
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pame.dialogue import Dialogue
 from pame.errors import UserError
-from pame.files.atomic import write_text
-from pame.files.versioned import read_versioned
+from pame.io.atomic import write_text
+from pame.io.versioned import read_versioned
 from pame.personality.words import BUCKETS, buckets
 
 FORMAT = 1

@@ -14,7 +14,7 @@ from safetensors.numpy import save
 
 from pame.dialogue import AXES
 from pame.errors import UserError
-from pame.files.atomic import replacing
+from pame.io.atomic import replacing
 from pame.personality.calibration import Calibration
 from pame.personality.scorer import Scorer
 from pame.personality.words import BUCKETS, buckets

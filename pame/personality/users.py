@@ -9,7 +9,7 @@ import numpy as np
 
 from pame.dialogue import AXES, TYPES
 from pame.errors import UserError, suggest
-from pame.files.table import read_table
+from pame.io.table import read_table
 from pame.personality.scorer import Words
 from pame.personality.words import buckets
 

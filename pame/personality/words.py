@@ -4,7 +4,7 @@ import re
 from zlib import crc32
 
 from pame.dialogue import AXES
-from pame.files.text import clean_text
+from pame.io.text import clean_text
 
 BUCKETS = 2**17
 

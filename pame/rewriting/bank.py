@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from pame.acts import known_act
 from pame.errors import UserError
-from pame.files.atomic import write_text
-from pame.files.text import clean_text
-from pame.files.versioned import read_versioned
+from pame.io.atomic import write_text
+from pame.io.text import clean_text
+from pame.io.versioned import read_versioned
+from pame.sentence_models.acts import known_act
 
 FORMAT = 1
 SHOTS = 3

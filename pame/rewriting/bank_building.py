@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pame.errors import UserError
-from pame.files.text import clean_text
+from pame.io.text import clean_text
 from pame.llm.chat import Request
 from pame.llm.client import Client
-from pame.raters.trained import ActClassifier, EmpathyScorer
 from pame.rewriting.bank import SHOTS, Bank, Example
 from pame.rewriting.prompting import Prompts
 from pame.rewriting.rewrite import read_answer
+from pame.sentence_models.trained import ActClassifier, EmpathyScorer
 
 TOPICS = (
     "families who lost their homes in a flood",

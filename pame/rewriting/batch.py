@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from pame.errors import UserError
-from pame.files.sources import Source
 from pame.rewriting.rewrite import Rewrite
+from pame.rewriting.sources import Source
 
 log = logging.getLogger(__name__)
 

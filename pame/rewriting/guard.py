@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pame.files.text import clean_text
-from pame.raters.meaning import NameFinder, Similarity, words_of
-from pame.raters.trained import ActClassifier, EmpathyScorer
+from pame.io.text import clean_text
 from pame.rewriting.facts import keeps_pivots, negations, numbers
+from pame.sentence_models.meaning import NameFinder, Similarity, words_of
+from pame.sentence_models.trained import ActClassifier, EmpathyScorer
 
 
 @dataclass(frozen=True)

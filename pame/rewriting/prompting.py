@@ -3,11 +3,11 @@
 from pathlib import Path
 from string import Template
 
-from pame.acts import NAMES, NO_ACT
 from pame.errors import UserError, suggest
-from pame.files.text import read_text
+from pame.io.text import read_text
 from pame.rewriting.bank import Bank
 from pame.rewriting.methods import Method
+from pame.sentence_models.acts import NAMES, NO_ACT
 
 SHIPPED = Path(__file__).with_name("prompts")
 

@@ -7,21 +7,21 @@ from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from pame.acts import known_act
 from pame.errors import UserError
-from pame.files.paths import Name, with_home
-from pame.files.text import clean_text
+from pame.io.paths import Name, with_home
+from pame.io.text import clean_text
 from pame.llm.chat import CONCURRENCY, TIMEOUT, Request
 from pame.llm.client import Client, connect
-from pame.raters import defaults
 from pame.rewriting import methods
 from pame.rewriting.bank import Bank
 from pame.rewriting.prompting import Prompts
 from pame.rewriting.rewrite import Rewrite, read_answer
+from pame.sentence_models import defaults
+from pame.sentence_models.acts import known_act
 
 if TYPE_CHECKING:
-    from pame.raters.trained import ActClassifier
     from pame.rewriting.guard import Guard
+    from pame.sentence_models.trained import ActClassifier
 
 LONGEST = 2000  # characters, which the raters can still read whole
 SAMPLING_TEMPERATURE = 0.8
@@ -137,15 +137,15 @@ class Rewriter:
 
     @cached_property
     def _classifier(self) -> "ActClassifier":
-        from pame.raters.trained import ActClassifier
+        from pame.sentence_models.trained import ActClassifier
 
         return ActClassifier(self.classifier, self.act_threshold)
 
     @cached_property
     def _guard(self) -> "Guard":
-        from pame.raters.meaning import NameFinder, Similarity
-        from pame.raters.trained import EmpathyScorer
         from pame.rewriting.guard import Guard
+        from pame.sentence_models.meaning import NameFinder, Similarity
+        from pame.sentence_models.trained import EmpathyScorer
 
         trained = EmpathyScorer(self.scorer), self._classifier
         return Guard(

@@ -13,8 +13,8 @@ import torch
 from lightning.pytorch import Trainer
 
 from pame.errors import UserError
-from pame.files.atomic import replacing
-from pame.files.versioned import check_format
+from pame.io.atomic import replacing
+from pame.io.versioned import check_format
 
 FORMAT = 2
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 
 from pame.encoding.tree import Tree
-from pame.model.generator import Shape
+from pame.model.backbones.gpt2 import Shape
 
 MATMUL_SHARE = 0.45  # of a bare matrix product's rate, which a whole training step reaches on a CPU
 

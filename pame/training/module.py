@@ -11,8 +11,8 @@ from pame.config import Config
 from pame.data_modules.loaders import Step
 from pame.encoding.batch import Batch, collate
 from pame.encoding.tree import Tree
-from pame.evaluation.answering import Reply, answer
 from pame.evaluation.metrics import Scores
+from pame.evaluation.module import Reply, answer
 from pame.model.bundle import Bundle
 from pame.model.network import Output
 from pame.training.memory import SMALLER_BATCHES, curing_out_of_memory

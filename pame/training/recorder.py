@@ -6,10 +6,10 @@ from typing import Any, cast
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from pame import ranks
 from pame.data_modules.loaders import Step
+from pame.distributed import ranks
+from pame.runs.metrics_csv import MetricsCsv
 from pame.training.memory import peak_memory_gb
-from pame.training.metrics_csv import MetricsCsv
 from pame.training.stepping import SteppingModule
 from pame.training.tracker import Tracker
 

@@ -10,11 +10,11 @@ from typing import Any, cast
 from lightning.pytorch import Callback, LightningModule, Trainer
 from safetensors import SafetensorError
 
-from pame import ranks
+from pame.distributed import ranks
+from pame.distributed.interruption import Interruption, Stopped
 from pame.errors import UserError, first_line
+from pame.runs.run import Run
 from pame.training.checkpoints import restore_checkpoint, write_checkpoint
-from pame.training.interruption import Interruption, Stopped
-from pame.training.run import Run
 from pame.training.stepping import VALID_LOSS, SteppingModule
 
 _KEPT = ("best_loss", "best_step", "stopped")

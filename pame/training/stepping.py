@@ -17,9 +17,9 @@ from lightning.pytorch.core.optimizer import LightningOptimizer
 from lightning.pytorch.strategies import ParallelStrategy
 from torch import Tensor
 
-from pame import ranks
 from pame.config import Config
 from pame.data_modules.loaders import Step
+from pame.distributed import ranks
 from pame.errors import SharedError
 from pame.training.memory import SMALLER_PASSES, curing_out_of_memory, keep_freed_memory
 from pame.training.schedule import rate_share

@@ -16,9 +16,9 @@ from typing import Any
 
 from pame.config import Config, flatten
 from pame.errors import first_line
-from pame.files.atomic import write_text
-from pame.files.text import read_text
-from pame.training.run import Run
+from pame.io.atomic import write_text
+from pame.io.text import read_text
+from pame.runs.run import Run
 from pame.training.wandb_account import chosen_mode, client_settings
 from pame.training.wandb_segment import Segment, end_client
 

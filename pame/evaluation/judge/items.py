@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pame.errors import UserError
-from pame.files.replies import SystemReply, read_replies
+from pame.io.replies import SystemReply, read_replies
 
 Context = tuple[tuple[str, str], ...]  # speaker and text
 NAMED_IDS = 5  # in a message

@@ -11,7 +11,7 @@ from pame.evaluation.report.measures import label_measures, length_measures, los
 from pame.evaluation.report.resampling import SEED, Measure, estimate
 from pame.evaluation.report.rows import Row
 from pame.evaluation.report.table import Cell, Table
-from pame.files.replies import SystemReply
+from pame.io.replies import SystemReply
 
 EXAMPLES = 40
 _BY_TYPE = ("ppl", "emotion_accuracy", "length")

@@ -4,7 +4,7 @@ import csv
 from pathlib import Path
 
 from pame.errors import UserError
-from pame.files.text import read_text
+from pame.io.text import read_text
 
 Curves = dict[str, list[tuple[float, float]]]  # for each column, its steps and values
 

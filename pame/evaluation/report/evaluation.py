@@ -11,8 +11,8 @@ from pame.evaluation import ledger
 from pame.evaluation.ledger import Ledger
 from pame.evaluation.report.measures import label_measures, loss_measures, text_measures
 from pame.evaluation.report.resampling import Measure
-from pame.files.replies import SystemReply, read_replies
-from pame.files.text import read_text
+from pame.io.replies import SystemReply, read_replies
+from pame.io.text import read_text
 
 METRICS = "metrics.json"
 

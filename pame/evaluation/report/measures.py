@@ -8,7 +8,7 @@ import numpy as np
 from pame.evaluation.ledger import LabelEntry, ReplyEntry
 from pame.evaluation.report.resampling import Array, Measure
 from pame.evaluation.text_figures import bleu_metric, grams
-from pame.files.replies import SystemReply
+from pame.io.replies import SystemReply
 
 
 def place_of(id: str) -> tuple[str, int | None]:

@@ -12,7 +12,7 @@ from pame.evaluation.report.evaluation import METRICS, Evaluation, read_numbers
 from pame.evaluation.report.measures import place_of
 from pame.evaluation.report.resampling import Measure
 from pame.evaluation.text_figures import caveats
-from pame.files.replies import read_replies
+from pame.io.replies import read_replies
 
 
 @dataclass

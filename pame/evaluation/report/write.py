@@ -8,7 +8,7 @@ from pame.errors import UserError, needing_extra
 from pame.evaluation.report.comparison import compare
 from pame.evaluation.report.rows import read_rows
 from pame.evaluation.report.table import Table, to_latex, to_markdown
-from pame.files.atomic import write_text
+from pame.io.atomic import write_text
 
 _MARK = "Written by pame report, which replaces this file."
 _FIRST_LINES = {

@@ -10,7 +10,7 @@ from pame.errors import UserError
 from pame.evaluation.survey.key import CODE_LENGTH, CODE_LETTERS, Key, Question
 from pame.evaluation.survey.returned import find_sheets, read_rows
 from pame.evaluation.survey.wording import ASPECTS, OPTIONS, REPLY_COLUMNS, letters
-from pame.files.table import Row
+from pame.io.table import Row
 
 CODE = re.compile(f"[{CODE_LETTERS}]{{{CODE_LENGTH}}}")
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from pame.dialogue import SPLITS
 from pame.errors import UserError
 from pame.evaluation.survey.wording import letters
-from pame.files.paths import with_home
-from pame.files.replies import SystemReply, read_replies
+from pame.io.paths import with_home
+from pame.io.replies import SystemReply, read_replies
 
 IDS_NAMED = 5
 

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from pame.errors import UserError
-from pame.files.atomic import write_text
-from pame.files.versioned import read_versioned
+from pame.io.atomic import write_text
+from pame.io.versioned import read_versioned
 
 FORMAT = 1
 NAME = "key.json"

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pame.errors import UserError, first_line, needing_extra
 from pame.evaluation.survey.wording import ASPECTS, REPLY_COLUMNS
-from pame.files.dialogue_table import TABLES, WORKBOOKS
-from pame.files.table import Row, read_table
+from pame.io.dialogue_table import TABLES, WORKBOOKS
+from pame.io.table import Row, read_table
 
 with needing_extra("survey"):
     from openpyxl import load_workbook

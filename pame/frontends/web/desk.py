@@ -8,9 +8,9 @@ from pathlib import Path
 from pame.errors import UserError
 from pame.frontends.web.uploads import thumbnail
 from pame.frontends.web.views import Exchange
-from pame.responding.conversation import Conversation
-from pame.responding.reply import Reply
-from pame.responding.responder import Responder
+from pame.inference.conversation import Conversation
+from pame.inference.reply import Reply
+from pame.inference.responder import Responder
 
 CACHED_VISITS = 8  # a long conversation's cache takes up to 200 MB at 24 blocks
 MOST_EXCHANGES = 200

@@ -13,8 +13,8 @@ from pame.frontends.caution import CAUTION
 from pame.frontends.web import views
 from pame.frontends.web.desk import Desk, Visit
 from pame.frontends.web.gate import MOST_CALL_BYTES
-from pame.responding.engine import TEXT_ONLY
-from pame.responding.responder import Responder
+from pame.inference.engine import TEXT_ONLY
+from pame.inference.responder import Responder
 from pame.rewriting.rewriter import Rewriter
 
 GUESS = "Guess it"

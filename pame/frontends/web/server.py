@@ -17,7 +17,7 @@ from pame.errors import UserError
 from pame.frontends.web.gate import Gate
 from pame.frontends.web.page import build_page
 from pame.frontends.web.uploads import MOST_MEGABYTES
-from pame.responding.responder import Responder
+from pame.inference.responder import Responder
 from pame.rewriting.rewriter import Rewriter
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import jinja2
 
 from pame.dialogue import AXES
+from pame.inference.reply import Reply
 from pame.personality.descriptions import DESCRIPTIONS
-from pame.responding.reply import Reply
 from pame.rewriting.rewrite import Rewrite
 
 SHOWN_EMOTIONS = 5

@@ -1,0 +1,1 @@
+"""Ranks, how they are launched, the Trainer that joins them, and SLURM."""

@@ -1,0 +1,159 @@
+"""The model card, `model/README.md`: data, terms, settings and figures, from the files of the run."""
+
+import json
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import yaml
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from pame.config import Config, file_layers, flatten, merge
+from pame.data_modules.corpora import is_named
+from pame.data_modules.terms import OWN, UNRECORDED, credit_and_terms
+from pame.dialogue import SPLITS
+from pame.errors import UserError
+from pame.evaluation.report.evaluation import METRICS, read_numbers
+from pame.evaluation.report.table import Cell, Table, to_markdown
+from pame.io.atomic import write_text
+from pame.io.hub import is_hub_id
+from pame.io.text import read_text
+from pame.model.bundle import find_model, read_manifest
+from pame.runs.metrics_csv import MetricsCsv
+from pame.runs.run import Run, deciding_settings
+from pame.training.module import COLUMNS
+from pame.training.stepping import VALID_LOSS
+
+NAME = "README.md"
+MARK = "<!-- PAME rewrites this card. Delete this line to keep your edits. -->"
+FIGURES = ("ppl", "dist1", "dist2", "emotion_accuracy", "emotion_weighted_f1")
+SCORING_KEYS = ("seed", "decode.top_p", "decode.temperature", "decode.max_steps", "data.speaker_changes_only")
+INTRODUCTION = """\
+# A PAME model
+
+Given a dialogue, it names the last speaker's emotion and MBTI type, and replies under the control of both.
+
+```python
+from pame import Responder
+
+reply = Responder.load("THIS FOLDER, OR ITS HUB ID").reply([{"speaker": "Ana", "text": "I got the job!"}])
+```
+
+This is a research model, and no source of care or advice. The type is a weak guess from little text. Replies
+can be wrong or offensive, and can repeat the training data."""
+
+log = logging.getLogger(__name__)
+
+
+class CardWriter(Callback):
+    """Comes after the callbacks that save the model and record its figures."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.is_global_zero:
+            write_card(self.run)
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self.on_validation_end(trainer, module)  # a run that does not validate saves now
+
+
+def write_card(run: Run) -> None:
+    """A card is never worth a run, so a failure is a warning."""
+    path = run.model / NAME
+    if not (run.record.exists() and find_model(run.folder) == run.model):
+        return
+    try:
+        if not path.exists() or MARK in read_text(path):
+            write_text(path, _card(run, merge(run.settings()), read_manifest(run.folder)[1]))
+    except (UserError, OSError) as error:
+        log.warning("Warning: the model card is not up to date. %s", error)
+
+
+def corpus_entry(name: str) -> str:
+    """How `model.json` records the corpus that `data.name` names."""
+    return name.lower() if is_named(name) else OWN + Path(name).name
+
+
+def corpora_of_format_1(run: Run) -> tuple[str, ...]:
+    """Such a model does not say. Its run, if that is still around it, knows the last one."""
+    if not (run.record.exists() and run.config.exists()):
+        return (UNRECORDED,)
+    config = merge(run.settings())
+    return (*[UNRECORDED] * bool(config.init_from), corpus_entry(config.data.name))
+
+
+def _card(run: Run, config: Config, manifest: Mapping[str, Any]) -> str:
+    corpora = manifest.get("corpora") or corpora_of_format_1(run)
+    header = {"library_name": "pame", "pipeline_tag": "text-generation", "tags": ["dialogue", "empathy"]}
+    settings = {key: _without_folders(value) for key, value in deciding_settings(config).items()}
+    tables = [_data(corpora, manifest), _figures(run, config)]
+    return "\n\n".join(
+        [
+            f"---\n{yaml.safe_dump(header)}---",
+            MARK,
+            INTRODUCTION,
+            to_markdown(tables, []).strip(),
+            "## Settings\n\nOf the last stage of training. A path is cut to its last part.",
+            # JSON keeps each value on its line, so none can close the block.
+            "```yaml\n"
+            + "".join(f"{key}: {json.dumps(value)}\n" for key, value in settings.items())
+            + "```\n",
+        ]
+    )
+
+
+def _data(corpora: Sequence[str], manifest: Mapping[str, Any]) -> Table:
+    settings, vision = manifest["settings"], manifest.get("vision")
+    start = "random weights" if settings["random_width"] else _without_folders(settings["base"])
+    notes = [
+        f"It began as {start}, and has {manifest['shape']['blocks']} blocks.",
+        f"Emotions: {', '.join(manifest['labels']) or 'none'}.",
+        f"It sees pictures through {_without_folders(vision['encoder'])}, which is not in this folder."
+        if vision and settings["vision"]
+        else "It reads text alone.",
+        "Its personality indicator is the trainer's own."
+        if settings["indicator"]
+        else "The terms of the data behind PAME's personality indicator are not confirmed.",
+    ]
+    if settings.get("personality_history"):
+        notes.append("speakers.json holds the training speakers' names, with counts of their hashed words.")
+    rows = [[*map(Cell, credit_and_terms(entry))] for entry in corpora]
+    caption = (
+        "In the order of training. The terms of each corpus, and of the base model, bear on the weights."
+    )
+    return Table("Data and terms", caption, ["Corpus", "Credit", "Terms"], rows, notes)
+
+
+def _figures(run: Run, config: Config) -> Table:
+    rows = [
+        [Cell(name), *(Cell(f"{found[key]:.2f}" if key in found else "") for key in FIGURES)]
+        for name, found in _scored(run, config)
+    ]
+    caption = "Perplexity is by subword, with the predicted emotion. It does not compare with other papers'."
+    evaluated = any((run.folder / split / METRICS).exists() for split in SPLITS)
+    notes = [] if evaluated else ["Evaluating the run adds the figures of a whole split."]
+    return Table("Figures", caption, ["Scored on", *FIGURES], rows, notes)
+
+
+def _scored(run: Run, config: Config) -> Iterator[tuple[str, Mapping[str, float]]]:
+    if validations := [row for row in MetricsCsv(run.metrics, COLUMNS).rows() if VALID_LOSS in row]:
+        best = min(validations, key=lambda row: row[VALID_LOSS])
+        name = f"{_without_folders(config.data.name)}, validation at step {best['step']:.0f}"
+        yield name, {key.removeprefix("valid_"): value for key, value in best.items()}
+    own = flatten(asdict(config))
+    for split in (split for split in SPLITS if (run.folder / split / METRICS).exists()):
+        used = flatten(asdict(merge(file_layers(str(run.folder / split / "settings.json")))))
+        changes = [f"{key}={used[key]}" for key in SCORING_KEYS if used[key] != own[key]]
+        name = ", ".join([_without_folders(used["data.name"]), split, *changes])
+        yield name, read_numbers(run.folder / split / METRICS)
+
+
+def _without_folders(value: Any) -> Any:
+    """A card is published, and the trainer's folders should not be."""
+    if isinstance(value, list):
+        return [*map(_without_folders, value)]
+    return Path(value).name if isinstance(value, str) and "/" in value and not is_hub_id(value) else value

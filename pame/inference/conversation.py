@@ -1,0 +1,105 @@
+"""A dialogue that grows by a message and a reply at a time, and reads only what is new."""
+
+import os
+from collections.abc import Generator, Mapping
+from typing import Any, Unpack
+
+from PIL import Image
+
+from pame.encoding.windows import longest_turn
+from pame.errors import UserError
+from pame.inference.engine import Engine, Options, Settings
+from pame.inference.question import Question, Turns, known_type, read_question
+from pame.inference.reply import Reply, Stream
+from pame.inference.saving import append_dialogue
+from pame.inference.trunk_cache import TrunkCache
+from pame.io.dialogues import dialogue_to_json
+from pame.io.paths import with_home
+from pame.io.text import clean_text
+
+USER = "User"
+OWN_NAMES = ("PAME", "Listener")  # the first that the user does not have
+
+Picture = str | os.PathLike[str] | Image.Image
+
+
+class Conversation:
+    """Made by `Responder.conversation`. One thread at a time may use it."""
+
+    def __init__(self, engine: Engine, turns: Turns, options: Options) -> None:
+        engine.settle(options)
+        if (type_ := options.get("personality")) is not None:
+            known_type(type_)
+        self._engine, self._options = engine, options
+        self._cache = TrunkCache()
+        self._open: Stream | None = None
+        self.turns: list[dict[str, Any]] = _as_dicts(read_question(turns)) if turns else []
+
+    def say(
+        self, text: str, media: Picture | None = None, speaker: str = USER, **options: Unpack[Options]
+    ) -> Reply:
+        """Answer a message, and add both to `turns`."""
+        return self.stream(text, media, speaker, **options).finish()
+
+    def stream(
+        self, text: str, media: Picture | None = None, speaker: str = USER, **options: Unpack[Options]
+    ) -> Stream:
+        """`say`, piece by piece. The message and the reply are added when the reply is whole."""
+        options = self._options | options
+        message: Mapping[str, Any] = {"speaker": speaker, "text": text, "media": media}
+        question = read_question([*self.turns, message], personality=options.get("personality"))
+        self._close()
+        self._open = Stream(self._states(question, self._engine.settle(options)))
+        return self._open
+
+    def forget_personality(self) -> None:
+        """Let the model guess again. A type given with a message holds for that speaker until this."""
+        self._options = self._options | {"personality": None}
+        for turn in self.turns:
+            turn.pop("personality", None)
+
+    def reset(self) -> None:
+        self.free_cache()
+        self.turns = []
+
+    def free_cache(self) -> None:
+        """Give back its memory. The next reply reads the turns again."""
+        self._close()
+        self._cache = TrunkCache()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Add it as one line to a JSON Lines file, which `pame generate` and `pame finetune` read."""
+        if not self.turns:
+            raise UserError("Nothing has been said yet, so there is nothing to save.")
+        append_dialogue(with_home(path), read_question(self.turns))
+
+    def _close(self) -> None:
+        """An unfinished reply must not go on in a cache that has moved on."""
+        if self._open:
+            self._open.close()
+        self._open = None
+
+    def _states(self, question: Question, settings: Settings) -> Generator[Reply, None, None]:
+        for reply in self._engine.states(question, settings, self._cache):
+            yield reply
+        self.turns = _as_dicts(question)
+        if text := self._fitting(clean_text(reply.text)):
+            self.turns.append({"speaker": _responder(question), "text": text})
+
+    def _fitting(self, text: str) -> str:
+        """Read back, a reply can have more tokens than it was written with."""
+        limit = longest_turn(self._engine.network.generator.shape.positions)
+        while len(self._engine.bundle.tokenizer.encode([text])[0]) > limit:
+            text = text[:-1].rstrip()
+        return text
+
+
+def _as_dicts(question: Question) -> list[dict[str, Any]]:
+    turns = zip(dialogue_to_json(question.dialogue)["turns"], question.images, strict=True)
+    return [turn if image is None else turn | {"media": image} for turn, image in turns]
+
+
+def _responder(question: Question) -> str:
+    """The model answers as the latest other speaker, or else as a new one."""
+    speakers = [turn.speaker for turn in reversed(question.dialogue.turns)]
+    return next(name for name in (*speakers, *OWN_NAMES) if name.casefold() != speakers[0].casefold())

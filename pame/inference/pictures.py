@@ -1,0 +1,40 @@
+"""One picture -> its features, as the store would hold them. Nothing is written to disk."""
+
+import threading
+
+from PIL import Image
+from torch import Tensor
+
+from pame.config import VisionConfig
+from pame.dialogue import Media
+from pame.errors import UserError
+from pame.features.encoder import Recipe
+from pame.features.frames import Unreadable, read_frames
+from pame.features.media import absence
+from pame.features.store import Library
+
+
+class Sight:
+    """The encoder is loaded with the first picture."""
+
+    def __init__(self, settings: VisionConfig, recipe: Recipe) -> None:
+        self.library, self.recipe = Library(settings, recipe), recipe
+        self.lock = threading.Lock()  # LAVIS's worker takes one request at a time
+
+    def features(self, source: Image.Image | Media) -> Tensor:
+        """[visual tokens, width]."""
+        frames = frames_of(source, self.recipe.frames)
+        with self.lock:
+            encoder = self.library.encoder
+            features = encoder.encode([encoder.prepare(frame) for frame in frames], self.recipe.grid)
+        return self.recipe.tokens(features)
+
+
+def frames_of(source: Image.Image | Media, count: int) -> list[Image.Image]:
+    try:
+        if isinstance(source, Media) and (cause := absence(source.path)):
+            raise Unreadable(cause)
+        return read_frames(source, count)
+    except Unreadable as cause:
+        name = source.path if isinstance(source, Media) else "The image"
+        raise UserError(f"{name}: {cause}. Give another clip or image, or none.") from None

@@ -1,0 +1,65 @@
+"""A caller's turns -> a dialogue to answer, under the rules for dialogues in files."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from pame.dialogue import TYPES, Dialogue, Media, Turn
+from pame.errors import UserError
+from pame.io.dialogues import make_dialogue, turn_from_json
+
+Turns = Sequence[Mapping[str, Any]]
+EXAMPLE = '[{"speaker": "Ana", "text": "I got the job!"}]'
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Question:
+    dialogue: Dialogue  # without emotions, which are predicted
+    images: tuple[Image.Image | None, ...]  # of each turn, where its media is in memory
+
+    @property
+    def picture(self) -> Image.Image | Media | None:
+        """A reply sees only that of the turn that it answers."""
+        return self.dialogue.turns[-1].media if self.images[-1] is None else self.images[-1]
+
+
+def read_question(
+    given: Turns | Mapping[str, Any], number: int = 1, personality: str | None = None
+) -> Question:
+    """`given` is the turns, or a dialogue that holds them. `personality` is that of the last turn."""
+    id, turns = (given.get("id"), given.get("turns")) if isinstance(given, Mapping) else (None, given)
+    where = f"Dialogue {(id := str(number if id is None else id))}"
+    if not (isinstance(turns, Sequence) and turns and all(isinstance(turn, Mapping) for turn in turns)):
+        raise UserError(f"{where}: give its turns as a list of one dict or more, like {EXAMPLE}")
+    ignored: set[str] = set()
+    fields = [{str(key).strip().casefold(): value for key, value in turn.items()} for turn in turns]
+    if personality is not None:
+        fields[-1]["personality"] = personality
+    read = [_turn(f"{where}, turn {index + 1}", own, ignored) for index, own in enumerate(fields)]
+    if ignored:
+        log.warning("%s: ignoring the unknown keys %s.", where, ", ".join(map(repr, sorted(ignored))))
+    return Question(make_dialogue(where, id, [turn for turn, _ in read]), tuple(image for _, image in read))
+
+
+def known_type(name: str) -> str:
+    if (type_ := str(name).strip().upper()) not in TYPES:
+        raise UserError(f"There is no type '{str(name)[:40]}'. Choose from: {', '.join(TYPES)}.")
+    return type_
+
+
+def _turn(where: str, fields: dict[str, Any], ignored: set[str]) -> tuple[Turn, Image.Image | None]:
+    image = fields.pop("media") if isinstance(fields.get("media"), Image.Image) else None
+    if isinstance(fields.get("media"), os.PathLike):
+        fields["media"] = os.fspath(fields["media"])
+    if not isinstance(fields.get("media"), str | float | None):  # NaN is a data frame's empty cell
+        raise UserError(f"{where}: media is a {type(fields['media']).__name__}. Give a path or a PIL image.")
+    if image is not None and fields.get("media_side"):
+        raise UserError(f"{where}: media_side is for a file. Crop a PIL image yourself.")
+    return replace(turn_from_json(where, fields, Path(), ignored), emotion=None), image

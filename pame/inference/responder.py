@@ -1,0 +1,80 @@
+"""A trained model that answers dialogues."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, Unpack
+
+import torch
+
+from pame.errors import UserError, first_line
+from pame.inference.conversation import Conversation
+from pame.inference.engine import Engine, Options
+from pame.inference.question import Turns, read_question
+from pame.inference.reply import Reply, Stream
+from pame.inference.trunk_cache import TrunkCache
+from pame.model.bundle import Bundle
+from pame.runs.saved_model import locate
+from pame.runs.settings import inference_config
+
+Asked = Turns | Mapping[str, Any]  # the turns, or a dialogue that holds them
+
+
+class Responder:
+    """It keeps nothing between calls, so threads can share one."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    @staticmethod
+    def load(path: str | os.PathLike[str], *settings: str, device: str | None = None) -> "Responder":
+        """`path` is a run, a `model/` folder or a Hub id. `settings` are `key=value` overrides."""
+        if refused := [item for item in settings if item.startswith("trainer.")]:
+            raise UserError(f"{refused[0]} has no effect here. To choose a device, use the `device` option.")
+        folder = locate(path)
+        config = inference_config(folder, settings)
+        return Responder(Engine(Bundle.load(folder), config, _device(device)))
+
+    @property
+    def emotions(self) -> tuple[str, ...]:
+        """The labels that it can perceive or be given."""
+        return self._engine.network.labels
+
+    @property
+    def sees_pictures(self) -> bool:
+        return self._engine.sight is not None
+
+    def reply(self, turns: Asked, **options: Unpack[Options]) -> Reply:
+        """Answer the last turn."""
+        return self.reply_many([turns], **options)[0]
+
+    def reply_many(self, dialogues: Iterable[Asked], **options: Unpack[Options]) -> list[Reply]:
+        """A reply to each dialogue, in order, computed in batches."""
+        settings, type_ = self._engine.settle(options), options.get("personality")
+        questions = [read_question(turns, number, type_) for number, turns in enumerate(dialogues, start=1)]
+        return self._engine.replies(questions, settings) if questions else []
+
+    def candidates(self, turns: Asked, count: int, **options: Unpack[Options]) -> list[Reply]:
+        """`count` replies, each sampled on its own. The first is that of `reply`."""
+        if not isinstance(count, int) or count < 1:
+            raise UserError(f"count is {count!r}. Ask for 1 candidate or more.")
+        first = read_question(turns, personality=options.get("personality"))
+        ids = (f"{first.dialogue.id}/{number}" for number in range(1, count))  # a model may draw by id
+        others = [replace(first, dialogue=replace(first.dialogue, id=id)) for id in ids]
+        return self._engine.replies([first, *others], self._engine.settle(options))
+
+    def stream(self, turns: Asked, **options: Unpack[Options]) -> Stream:
+        """`reply`, piece by piece."""
+        question = read_question(turns, personality=options.get("personality"))
+        return Stream(self._engine.states(question, self._engine.settle(options), TrunkCache()))
+
+    def conversation(self, turns: Turns = (), **options: Unpack[Options]) -> Conversation:
+        """Begin one, or take up `turns`. `options` hold for all its replies."""
+        return Conversation(self._engine, turns, options)
+
+
+def _device(name: str | None) -> torch.device:
+    try:
+        return torch.zeros(1, device=name or ("cuda" if torch.cuda.is_available() else "cpu")).device
+    except (RuntimeError, AssertionError) as error:  # a build without CUDA raises the second
+        raise UserError(f"Cannot use the device '{name}': {first_line(error)}\nTry cpu or cuda:0.") from None

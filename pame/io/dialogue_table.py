@@ -1,0 +1,65 @@
+"""Dialogues as a table with one turn a row, and the choice between that and JSON Lines."""
+
+import logging
+from dataclasses import asdict
+from itertools import pairwise
+from pathlib import Path
+
+from pame.config import ColumnsConfig
+from pame.errors import UserError
+from pame.io.dialogues import PlacedDialogue, full_turn, read_json_lines
+from pame.io.grouping import PlacedTurn, group_turns, place_dialogue
+from pame.io.table import read_table
+from pame.io.text import clean_text
+
+TABLES = (".csv", ".tsv")
+SUFFIXES = (".jsonl", *TABLES)
+WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+REQUIRED = ("dialogue_id", "speaker", "text")
+
+log = logging.getLogger(__name__)
+
+
+def refuse_workbook(path: Path) -> None:
+    if path.suffix.lower() in WORKBOOKS:
+        raise UserError(f"{path} is a workbook. Save it as CSV in UTF-8.")
+
+
+def read_placed_dialogues(path: Path, columns: ColumnsConfig, all_named: bool = True) -> list[PlacedDialogue]:
+    """The file's dialogues: at least one, with distinct ids. `all_named` requires renamed columns."""
+    refuse_workbook(path)
+    if path.suffix.lower() in TABLES:
+        return _read_rows(path, asdict(columns), all_named)
+    return read_json_lines(path)
+
+
+def _read_rows(path: Path, columns: dict[str, str], all_named: bool) -> list[PlacedDialogue]:
+    required = [name for key, name in columns.items() if key in REQUIRED or (all_named and name != key)]
+    optional = [name for name in columns.values() if name not in required]
+    cure = "These names are set by data.columns, which a run remembers, as in data.columns.text=utterance."
+    rows = list(read_table(path, required, optional=optional, cure=cure))
+    if not rows:
+        raise UserError(f"{path} has a header and no rows. Write one turn a row.")
+    numbered, turns = columns["turn"] in rows[0].cells, []
+    for number, row in enumerate(rows):
+        cells = {key: row.cells.get(name, "") for key, name in columns.items()}
+        if not (id := clean_text(cells["dialogue_id"])):
+            raise UserError(f"{row.where}: {columns['dialogue_id']} is empty. Fill it in on every row.")
+        position = row.number(columns["turn"]) if numbered else number
+        turns.append(PlacedTurn(row.where, id, position, full_turn(row.where, cells, path.parent)))
+    groups = group_turns(turns)
+    if not numbered:
+        _warn_if_scattered(groups)
+    return [place_dialogue(group) for group in groups]
+
+
+def _warn_if_scattered(groups: list[list[PlacedTurn]]) -> None:
+    """Right for a log of overlapping chats, and wrong for joined files whose ids restart."""
+    pairs = (pair for group in groups for pair in pairwise(group))
+    if late := next((turn for before, turn in pairs if turn.position != before.position + 1), None):
+        log.warning(
+            "%s: the id %r returns after other dialogues, and its rows are joined into one. "
+            "If they are separate dialogues, give each its own id.",
+            late.where,
+            late.dialogue,
+        )

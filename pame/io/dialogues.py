@@ -1,0 +1,193 @@
+"""Dialogues as JSON Lines, and the rules that every reader's turns and dialogues obey."""
+
+import json
+import logging
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pame.dialogue import SIDES, TYPES, Dialogue, Media, Turn
+from pame.errors import UserError
+from pame.io.paths import with_home
+from pame.io.text import clean_text, read_text
+
+MAX_CHARACTERS = 10_000  # in a turn
+MAX_TURNS = 10_000  # in a dialogue
+DIALOGUE_KEYS = ("id", "turns")
+TURN_KEYS = ("speaker", "text", "emotion", "media", "personality")
+PART_KEYS = ("media_start", "media_end", "media_side")
+EXAMPLE = '{"turns": [{"speaker": "Ana", "text": "I got the job!"}]}'
+
+log = logging.getLogger(__name__)
+
+
+class PlacedDialogue(NamedTuple):
+    dialogue: Dialogue
+    places: Sequence[str]  # where each turn stands, for messages
+
+
+def make_turn(where: str, speaker: str, text: str, emotion: str | None = None) -> Turn:
+    """A turn with its speaker and text cleaned and checked. `where` opens any message."""
+    if len(text) > MAX_CHARACTERS:
+        raise UserError(
+            f"{where}: the text has {len(text):,} characters, over the limit of {MAX_CHARACTERS:,}. "
+            "Split it into several turns."
+        )
+    turn = Turn(clean_text(speaker), clean_text(text), emotion)
+    if not (turn.speaker and turn.text):
+        empty = "text" if turn.speaker else "speaker"
+        raise UserError(f"{where}: the {empty} is missing or empty. Fill it in, or delete the turn.")
+    return turn
+
+
+def full_turn(where: str, fields: Mapping[str, str], folder: Path) -> Turn:
+    """A turn from the text of each of TURN_KEYS and PART_KEYS. Its media is relative to `folder`."""
+    personality = fields["personality"].strip().upper()
+    if personality and personality not in TYPES:
+        raise UserError(f"{where}: unknown personality {personality!r}. Choose from: {', '.join(TYPES)}.")
+    label = re.sub(r"^(-?\d+)\.0$", r"\1", clean_text(fields["emotion"]).lower())  # a data frame's 3.0
+    turn = make_turn(where, fields["speaker"], fields["text"], label or None)
+    return replace(turn, media=_media(where, fields, folder), personality=personality or None)
+
+
+def _media(where: str, fields: Mapping[str, str], folder: Path) -> Media | None:
+    path, (start, end, side) = fields["media"].strip(), (fields[key].strip().lower() for key in PART_KEYS)
+    if not path:
+        return None
+    if "://" in path or "\0" in path:
+        raise UserError(f"{where}: media is {path[:60]!r}. Give the path of a file; PAME fetches no media.")
+    if side and side not in SIDES:
+        raise UserError(f"{where}: media_side is {side[:40]!r}. Write left or right, or leave it out.")
+    span = None
+    if start or end:
+        try:
+            span = float(start.replace(",", ".")), float(end.replace(",", "."))
+        except ValueError:
+            span = math.nan, math.nan
+        if not 0 <= span[0] < span[1] < math.inf:
+            raise UserError(
+                f"{where}: media_start is {start[:40]!r} and media_end is {end[:40]!r}. "
+                "Give both in seconds, such as 6.5 and 9, with the start first."
+            )
+    file = Path(path.replace("\\", "/"))
+    return Media(
+        folder.absolute() / (with_home(file) if file.parts[:1] == ("~",) else file), span, side or None
+    )
+
+
+def make_dialogue(where: str, id: str, turns: Sequence[Turn]) -> Dialogue:
+    """A dialogue of checked length, in which names that differ only in letter case are one speaker."""
+    if not turns:
+        raise UserError(f"{where}: the dialogue has no turns. Write it like {EXAMPLE}")
+    if len(turns) > MAX_TURNS:
+        raise UserError(
+            f"{where}: the dialogue has {len(turns):,} turns, over the limit of {MAX_TURNS:,}. "
+            "Split it into several dialogues."
+        )
+    spellings = {turn.speaker.casefold(): turn.speaker for turn in reversed(turns)}
+    return Dialogue(id, tuple(replace(turn, speaker=spellings[turn.speaker.casefold()]) for turn in turns))
+
+
+def dialogue_to_json(dialogue: Dialogue) -> dict[str, Any]:
+    """What `read_json_lines` reads back as the same dialogue."""
+    turns = []
+    for turn in dialogue.turns:
+        fields = {key: getattr(turn, key) for key in TURN_KEYS}
+        if media := turn.media:
+            fields["media"] = str(media.path)
+            fields |= zip(PART_KEYS, (*(media.span or (None, None)), media.side), strict=True)
+        turns.append({key: value for key, value in fields.items() if value is not None})
+    return {"id": dialogue.id, "turns": turns}
+
+
+def read_json_lines(path: Path) -> list[PlacedDialogue]:
+    dialogues = []
+    line_of: dict[str, int] = {}
+    ignored: set[str] = set()
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        if not line.strip():
+            continue
+        where = f"{path}, line {number}"
+        value = _parse(where, line)
+        if isinstance(value, dict) and "id" not in value and "dialogue_id" in value:  # as tables call it
+            value["id"] = value.pop("dialogue_id")
+        fields = _fields(where, value, DIALOGUE_KEYS, ignored)
+        items = fields.get("turns") or []
+        if not isinstance(items, list):
+            raise UserError(f"{where}: 'turns' must be a list, as in {EXAMPLE}")
+        places = [f"{where}, turn {position + 1}" for position in range(len(items))]
+        turns = [
+            turn_from_json(place, item, path.parent, ignored)
+            for place, item in zip(places, items, strict=True)
+        ]
+        id = clean_text(_string(where, fields, "id", or_number=True)) or str(number)
+        if line_of.setdefault(id, number) != number:
+            raise UserError(f"{where}: line {line_of[id]} has the id {id!r} too. Give each dialogue its own.")
+        dialogues.append(PlacedDialogue(make_dialogue(where, id, turns), places))
+    if not dialogues:
+        raise UserError(f"{path} is empty. Write one dialogue a line, like {EXAMPLE}")
+    if ignored:
+        log.warning("%s: ignoring the unknown keys %s.", path, ", ".join(map(repr, sorted(ignored))))
+    return dialogues
+
+
+def _parse(where: str, line: str) -> object:
+    def folded(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        fields: dict[str, object] = {}
+        for written, value in pairs:
+            key = written.strip().casefold()
+            if key in fields and key in DIALOGUE_KEYS + TURN_KEYS + PART_KEYS:
+                raise UserError(f"{where}: the key {key!r} is given twice. Keep one.")
+            fields[key] = value
+        return fields
+
+    try:
+        return json.loads(line, object_pairs_hook=folded, strict=False)
+    except UserError:
+        raise
+    except (ValueError, RecursionError) as error:
+        cause = f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+        raise UserError(
+            f"{where}: not valid JSON ({cause}). Write each dialogue whole on one line, like {EXAMPLE} "
+            "or, if this is a table, end its name in .csv or .tsv."
+        ) from None
+
+
+def _fields(where: str, value: object, keys: Sequence[str], ignored: set[str]) -> dict[str, object]:
+    """`value` as a JSON object. A key near to an absent one of `keys` is an error; others join `ignored`."""
+    if not isinstance(value, dict):
+        raise UserError(f"{where}: expected an object in braces. Write one dialogue a line, like {EXAMPLE}")
+    for key in value:
+        if key in keys or (key in PART_KEYS and "media" in keys):
+            continue
+        if meant := get_close_matches(key, [known for known in keys if known not in value], n=1, cutoff=0.75):
+            raise UserError(f"{where}: unknown key {key!r}. Did you mean {meant[0]!r}?")
+        ignored.add(key)
+    return value
+
+
+def _string(where: str, fields: dict[str, object], key: str, or_number: bool = False) -> str:
+    """The key's value as text, empty if it is absent or null."""
+    value = fields.get(key)
+    if value is None or value != value:  # NaN is a data frame's empty cell
+        return ""
+    if isinstance(value, str):
+        return value
+    if or_number and type(value) in (int, float):
+        return str(value).removesuffix(".0")
+    raise UserError(
+        f"{where}: {key!r} is {json.dumps(value, default=repr)[:40]}. Give it as text in double quotes."
+    )
+
+
+def turn_from_json(where: str, item: object, folder: Path, ignored: set[str]) -> Turn:
+    """Unknown keys join `ignored`."""
+    fields = _fields(where, item, TURN_KEYS, ignored)
+    numeric = ("speaker", "emotion", "media_start", "media_end")
+    return full_turn(
+        where, {key: _string(where, fields, key, key in numeric) for key in TURN_KEYS + PART_KEYS}, folder
+    )

@@ -1,0 +1,118 @@
+"""Any system's replies: PAME's `replies.jsonl`, other JSON, a table, or text with one reply a line."""
+
+import logging
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pame.errors import UserError
+from pame.io.dialogue_table import TABLES, refuse_workbook
+from pame.io.records import Records, id_in, json_records, text_in
+from pame.io.table import SEPARATORS, read_table
+from pame.io.text import read_text
+
+KEYS = ("reply", "id", "reference", "context", "emotion", "personality")
+EXAMPLE = '{"id": "d1:1", "reply": "Well done!", "reference": "Congratulations!"}'
+_JSON_OR_HEADER = re.compile(rf'\s*(\[\s*)?{{\s*"|(.*[{SEPARATORS}])?"?reply"?\s*([{SEPARATORS}]|$)', re.I)
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class SystemReply:
+    where: str  # file and line, for messages
+    id: str  # without one in the file, its number among the replies, from 1
+    text: str  # on one line; empty if the system said nothing
+    reference: str | None = None
+    context: tuple[tuple[str, str], ...] = ()  # speaker, which may be empty, and text
+    emotion: str | None = None
+    personality: str | None = None
+    verbatim: str = field(default="", compare=False)  # the text before repair, whose words `evaluate` counts
+
+
+def read_replies(path: Path, split: str = "test") -> list[SystemReply]:
+    """At least one, with distinct ids. `path` may also be a run that has been evaluated on `split`."""
+    if path.is_dir():
+        found = [file for file in (path / split / "replies.jsonl", path / "replies.jsonl") if file.is_file()]
+        if not found and (seeds := sorted(path.glob("seed-*"))):
+            raise UserError(f"{path} holds a run for each seed. Name one, such as {seeds[0]}.")
+        if not found and (path / split / "metrics.json").exists():
+            raise UserError(f"{path} has figures but no replies, as a baseline writes none.")
+        if not found:
+            raise UserError(f"No {split}/replies.jsonl in {path}. Run `pame evaluate` on it first.")
+        path = found[0]
+    elif not path.exists():
+        raise UserError(f"There is no {path}. Name a file of replies, or an evaluated run.")
+    rows = list(_rows(path))
+    if not rows:
+        raise UserError(f"{path} has no replies. Write one a line, such as {EXAMPLE}")
+    ids = [id_in(where, fields) for where, fields in rows]
+    if any(ids) and not all(ids):
+        raise UserError(f"{rows[ids.index('')][0]}: there is no id, though other replies have one. Add it.")
+    replies: dict[str, SystemReply] = {}
+    for number, (id, (where, fields)) in enumerate(zip(ids, rows, strict=True), start=1):
+        reply = _reply(where, id or str(number), fields)
+        if (first := replies.setdefault(reply.id, reply)) is not reply:
+            raise UserError(f"{where}: the id {reply.id!r} is also that of {first.where}. Give each its own.")
+    if ignored := {key for _, fields in rows for key in fields}.difference(KEYS):
+        log.warning("%s: ignoring the unknown keys %s.", path, ", ".join(map(repr, sorted(ignored))))
+    return list(replies.values())
+
+
+def _rows(path: Path) -> Records:
+    suffix = path.suffix.lower()
+    refuse_workbook(path)
+    if suffix in TABLES:
+        return ((row.where, row.cells) for row in read_table(path, KEYS[:1], optional=KEYS[1:]))
+    if suffix in (".jsonl", ".json"):
+        return json_records(path, KEYS, EXAMPLE)
+    if suffix == ".txt":
+        return _lines(path)
+    raise UserError(f"{path}: name it .jsonl, .csv, .tsv or .txt, to say what it holds.")
+
+
+def _lines(path: Path) -> Records:
+    text = read_text(path).rstrip()
+    for number, line in enumerate(text.split("\n") if text else (), start=1):
+        where = f"{path}, line {number}"
+        if not line.strip():
+            raise UserError(f"{where} is empty. Delete it or, if a reply is empty, use JSON Lines: {EXAMPLE}")
+        if number == 1 and _JSON_OR_HEADER.match(line):
+            raise UserError(f"{where} is JSON or a header, not a reply. Name the file .jsonl, .csv or .tsv.")
+        yield where, {"reply": line}
+
+
+def _reply(where: str, id: str, fields: Mapping[str, Any]) -> SystemReply:
+    if fields.get("reply") is None:
+        raise UserError(f'{where}: there is no `reply`. Write it like {EXAMPLE}, or as "" if it is empty.')
+    text, reference, emotion, personality = (
+        text_in(where, key, fields.get(key)) for key in ("reply", "reference", "emotion", "personality")
+    )
+    return SystemReply(
+        where,
+        id,
+        text,
+        reference or None,
+        _context(where, fields.get("context") or []),
+        emotion or None,
+        personality.upper() or None,
+        str(fields["reply"]),
+    )
+
+
+def _context(where: str, turns: object) -> tuple[tuple[str, str], ...]:
+    """Text with a turn on each line, or a list of texts or of objects with `speaker` and `text`."""
+    if isinstance(turns, str):
+        turns = [line for line in turns.split("\n") if line.strip()]
+    if not isinstance(turns, list):
+        raise UserError(f"{where}: `context` is neither text nor a list of turns.")
+    context = []
+    for turn in turns:
+        fields = turn if isinstance(turn, dict) else {"text": turn}
+        speaker, text = (text_in(where, f"context's {key}", fields.get(key)) for key in ("speaker", "text"))
+        if not text:
+            raise UserError(f'{where}: a turn of `context` has no text. Write it like {{"text": "Hello."}}')
+        context.append((speaker, text))
+    return tuple(context)

@@ -1,1 +1,0 @@
-"""The Python API, on which the chat and the web demo are built."""

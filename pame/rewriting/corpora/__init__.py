@@ -1,0 +1,1 @@
+"""The corpora of sentences that the raters learn from and the rewriter is tested on."""

@@ -1,0 +1,1 @@
+"""Training the empathy scorer and the dialog-act classifier."""

@@ -1,0 +1,1 @@
+"""A run's folder, its settings, saved models and the migration of their older formats."""

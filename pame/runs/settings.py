@@ -1,0 +1,175 @@
+"""A command's arguments -> its Config."""
+
+import logging
+import os
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import asdict
+from pathlib import Path
+
+from pame.config import (
+    INHERITED,
+    Config,
+    DataConfig,
+    Layer,
+    file_layers,
+    flatten,
+    given_layers,
+    merge,
+    override_layers,
+)
+from pame.data_modules.corpora import is_named, open_corpus
+from pame.data_modules.iemocap import Iemocap
+from pame.errors import UserError
+from pame.io.paths import with_home
+from pame.model.bundle import find_model, read_manifest
+from pame.runs.run import Run
+
+_RECIPE_KEYS = ("backend", "encoder", "frames", "grid")
+_FIXED: tuple[str, ...] = (
+    "model.",
+    "optim.",
+    "run.",
+    "init_from",
+    "vision.backend",
+    "vision.frames",
+    "vision.grid",
+)
+_FIXED += ("checkpoint.", "hardware.", "wandb.", "slurm.")
+_SWITCHES = ("personality", "vision", "control_mask", "residual")
+
+log = logging.getLogger(__name__)
+
+
+def training_config(
+    stage: str, dataset: str | None = None, configs: Sequence[str] = (), overrides: Sequence[str] = ()
+) -> Config:
+    """Defaults, the stage's file, the parent run's shape, each config, the overrides: the last one wins."""
+    base, chosen = file_layers(stage), chosen_layers(stage, dataset, configs, overrides)
+    config = merge(base + chosen)
+    if config.init_from is not None:
+        config = _inheriting(with_home(config.init_from), base, chosen)
+    if stage == "pretrain" and not _sets(chosen, "data.batch_size"):
+        _keep_former_batch(config)
+    return config
+
+
+def chosen_layers(
+    stage: str, dataset: str | None, configs: Sequence[str], overrides: Sequence[str]
+) -> list[Layer]:
+    named: list[Layer] = [] if dataset is None else [("DATASET", {"data": {"name": dataset}})]
+    return [*given_layers(configs, overrides, stage), *named]
+
+
+def _keep_former_batch(config: Config) -> None:
+    """A run of format 1 pretrained with the general default, and its command has to continue it."""
+    former = deepcopy(config)
+    former.data.batch_size = DataConfig.batch_size
+    if place_run("pretrain", former).was_begun_with(former):
+        config.data.batch_size = former.data.batch_size
+
+
+def _inheriting(parent: Path, base: Sequence[Layer], chosen: Sequence[Layer]) -> Config:
+    if find_model(parent) is None:
+        raise UserError(
+            f"No pretrained run in {parent}. Run `make pretrain` (or `pame pretrain`) first, point "
+            "init_from=RUN at another run, or start from GPT-2 with init_from=null."
+        )
+    Run(parent).warn_if_unfinished()
+    manifest = read_manifest(parent)[1]
+    shape = {key: value for key, value in manifest["settings"].items() if key in INHERITED}
+    inherited = {"model": shape | {"visual_width": manifest["settings"]["visual_width"]}}
+    config = merge([*base, (str(parent), inherited), *_encoder_of(parent, chosen), *chosen])
+    config.init_from = str(parent)
+    for key, value in shape.items():
+        if (wanted := getattr(config.model, key)) != value:
+            raise UserError(
+                f"model.{key} is {wanted} here, but {value} in {parent}. Use the same config in both stages, "
+                "point init_from=RUN at another run, or start from GPT-2 with init_from=null."
+            )
+    for key in _SWITCHES:
+        if getattr(config.model, key) != manifest["settings"][key]:
+            log.warning(
+                "Warning: model.%s differs from %s. For a strict ablation, use its config in both stages.",
+                key,
+                parent,
+            )
+    return config
+
+
+def features_config(chosen: Sequence[Layer]) -> Config:
+    """With the encoder that fine-tuning would inherit, if its parent exists yet."""
+    parent = merge([*file_layers("finetune"), *chosen]).init_from
+    return merge([*(_encoder_of(with_home(parent), chosen) if parent else ()), *chosen])
+
+
+def _encoder_of(parent: Path, chosen: Sequence[Layer]) -> list[Layer]:
+    recipe = read_manifest(parent)[1].get("vision") if find_model(parent) else None
+    if not recipe or _sets(chosen, "vision.backend"):
+        return []
+    return [(str(parent), {"vision": {key: recipe[key] for key in _RECIPE_KEYS}})]
+
+
+def inference_config(folder: Path, overrides: Sequence[str]) -> Config:
+    """The run's data, decoding and seed under the overrides. How it was trained does not carry over."""
+    given = override_layers(overrides)
+    stored: list[Layer] = []
+    if (run := Run(folder)).record.exists():
+        run.warn_if_unfinished()
+        trained = asdict(merge(run.settings()))
+        stored = [(str(run.config), {key: trained[key] for key in ("seed", "data", "decode")})]
+        # The model's own record says which encoder it needs.
+        vision = {key: value for key, value in trained["vision"].items() if key not in _RECIPE_KEYS}
+        stored.append((str(run.config), {"vision": vision}))
+    config = merge(stored + given)
+    for key in flatten(given[0][1]):
+        if key.startswith(_FIXED):
+            raise UserError(
+                f"{key} was fixed in training. Here you can set seed, data.*, decode.*, trainer.*, and where "
+                "the vision encoder and store are."
+            )
+    before = merge(stored).data
+    if before.name.lower() == Iemocap.name and config.data.iemocap_classes != before.iemocap_classes:
+        raise UserError(f"data.iemocap_classes was fixed in training, at {before.iemocap_classes}.")
+    if config.data.name != before.name:
+        for key in ("root", "clips"):
+            if not _sets(given, f"data.{key}"):
+                setattr(config.data, key, None)  # it was another corpus's
+    anchor_paths(config)
+    # In bf16, rounding depends on the batch, and so would a sampled reply.
+    config.trainer.setdefault("precision", "32-true")
+    return config
+
+
+def place_run(stage: str, config: Config) -> Run:
+    """Settle the paths of a training run, its folder among them."""
+    anchor_paths(config)
+    corpus = open_corpus(config.data, media=False)
+    config.run.dir = config.run.dir or f"checkpoints/{stage if stage == 'pretrain' else corpus.name}"
+    run = Run(with_home(config.run.dir))
+    if config.init_from and Path(config.init_from).resolve() in (run.folder.resolve(), run.model.resolve()):
+        raise UserError(f"run.dir and init_from are both {run.folder}. Choose another run.dir.")
+    return run
+
+
+def anchor_paths(config: Config) -> None:
+    """Make paths absolute, so that a run can be used from any folder."""
+    data, vision = config.data, config.vision
+    data.root, data.clips, vision.store = (
+        path and _absolute(path) for path in (data.root, data.clips, vision.store)
+    )
+    config.model.indicator = config.model.indicator and _absolute(config.model.indicator)
+    vision.lavis_python = _absolute(vision.lavis_python)
+    if data.name and not is_named(data.name) and with_home(data.name).exists():
+        data.name = _absolute(data.name)
+    if vision.encoder and with_home(vision.encoder).exists():
+        vision.encoder = _absolute(vision.encoder)
+
+
+def _absolute(path: str) -> str:
+    # Links stay as they are: a virtual environment's Python is one.
+    return os.path.normpath(with_home(path).absolute())
+
+
+def _sets(layers: Sequence[Layer], key: str) -> bool:
+    return any(key in flatten(settings) for _, settings in layers)

@@ -1,0 +1,43 @@
+"""BERTScore's F1 (Zhang et al. 2020), without idf weights or rescaling, as is its package's default."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+from torch.nn.functional import normalize
+from transformers import AutoConfig, AutoModel, AutoTokenizer
+
+from pame.errors import UserError
+from pame.io.paths import Name
+from pame.sentence_models.pretrained import Pretrained, loading, whole_model
+
+PAIRS_AT_ONCE = 512  # whose tokens' states are held in memory
+
+
+class BertScore:
+    def __init__(self, name: Name, layer: int) -> None:
+        with loading("BERTScore model", name, "Check --bertscore-model.") as source:
+            config = AutoConfig.from_pretrained(source)
+            if not 1 <= layer <= config.num_hidden_layers:
+                raise UserError(
+                    f"--bertscore-layer is {layer}, and {name} has {config.num_hidden_layers} layers."
+                )
+            model = whole_model(AutoModel, source, num_hidden_layers=layer)
+            # The package gives RoBERTa's first word a space too, and DeBERTa's none.
+            options = {"add_prefix_space": True} if config.model_type == "roberta" else {}
+            self.pretrained = Pretrained(model, AutoTokenizer.from_pretrained(source, **options))
+
+    def scores(self, sources: Sequence[str], rewrites: Sequence[str]) -> list[float]:
+        scores = []
+        for start in range(0, len(sources), PAIRS_AT_ONCE):
+            part = slice(start, start + PAIRS_AT_ONCE)
+            states = self.pretrained.read([*sources[part], *rewrites[part]], self._states)
+            for source, rewrite in zip(states, states[len(states) // 2 :], strict=False):
+                cosines = rewrite @ source.T  # the first and last tokens can be matched, but do not count
+                precision, recall = cosines[1:-1].amax(1).mean(), cosines[:, 1:-1].amax(0).mean()
+                scores.append((2 * precision * recall / (precision + recall)).nan_to_num().item())
+        return scores
+
+    def _states(self, batch: Any) -> list[Tensor]:
+        states = normalize(self.pretrained.model(**batch).last_hidden_state, dim=2)
+        return [own[mask.bool()] for own, mask in zip(states, batch["attention_mask"], strict=True)]

@@ -1,0 +1,142 @@
+"""`pame ablate`: a fine-tuning and its evaluation for each row and seed. What is done is not done again."""
+
+import gc
+import json
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pame.config import Config, file_layers, flatten, merge, named_configs, override_layers
+from pame.data_modules.corpora import open_corpus
+from pame.data_modules.corpus import known_split
+from pame.distributed import slurm
+from pame.distributed.launchers import launcher_layout
+from pame.errors import UserError
+from pame.evaluation.evaluate import NothingToShuffle, evaluate, results_folder
+from pame.evaluation.shuffling import SIGNALS
+from pame.features.media import with_media
+from pame.runs.run import Run
+from pame.runs.settings import chosen_layers, place_run, training_config
+from pame.training.prepare import prepare
+from pame.training.stages import train
+
+FULL = "full"
+TABLE = (FULL, "no_personality", "no_vision", "no_personality_vision", "no_mask", "no_residual")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Cell:
+    row: str  # FULL, or a config's name or file
+    seed: int
+    run: Run
+    configs: list[str]
+    overrides: list[str]
+
+
+@dataclass
+class Ablation:
+    dataset: str
+    configs: Sequence[str]
+    overrides: Sequence[str]
+    rows: Sequence[str]  # empty for the paper's
+    seeds: Sequence[int]
+    split: str
+    root: Path | None
+
+    def __post_init__(self) -> None:
+        known_split(self.split)
+        if launcher_layout():
+            raise UserError("`ablate` starts its own ranks. Run it without torchrun or srun, or add --slurm.")
+        for key in flatten(override_layers(self.overrides)[0][1]):
+            if key == "seed" or key.startswith("run."):
+                raise UserError(f"`ablate` sets {key} for each run. Use --seeds, and --dir for a new table.")
+        self.common = merge(
+            [*file_layers("finetune"), *chosen_layers("finetune", self.dataset, self.configs, self.overrides)]
+        )
+        self.corpus = open_corpus(self.common.data)
+        self.folder = self.root or Path("checkpoints", f"{self.corpus.name}-ablation")
+
+    def run(self) -> list[Path]:
+        """Returns the rows' folders."""
+        cells = self._cells()
+        settled = [self._settle(cell) for cell in cells]  # so that no mistake waits for hours
+        for number, (cell, config) in enumerate(zip(cells, settled, strict=True), start=1):
+            log.info("Run %d of %d: %s", number, len(cells), cell.run.folder)
+            if not cell.run.finished:
+                train("finetune", config)
+                gc.collect()  # a Trainer is in cycles with its model, which holds the device's memory
+            self._evaluate(cell)
+        return list(dict.fromkeys(cell.run.folder.parent for cell in cells))
+
+    def jobs(self, dry_run: bool) -> Iterator[str]:
+        """One for each run that is not done. Yields its id, or in a dry run its script."""
+        if slurm.ranks_of_job(self.common) > 1:
+            raise UserError(
+                "Each run of an ablation is a job with one GPU. Leave out slurm.nodes and slurm.gpus."
+            )
+        cells = [cell for cell in self._cells(read_corpus=not dry_run) if not self._is_done(cell)]
+        scripts = [slurm.script(self.common, cell.run.folder, self._command(cell)) for cell in cells]
+        if dry_run:
+            yield from scripts
+            return
+        settled = [self._settle(cell) for cell in cells]
+        if settled:
+            prepare(settled[0], base=settled[0].init_from is None)
+            self.corpus.read(self.split)
+        for cell, script in zip(cells, scripts, strict=True):
+            yield slurm.sbatch(script, cell.run.folder)
+
+    def _cells(self, read_corpus: bool = True) -> list[Cell]:
+        rows = list(dict.fromkeys(self.rows or TABLE))
+        if not self.rows and read_corpus and not any(with_media(self.corpus.read("train"))):
+            rows = [row for row in rows if "vision" not in row]
+            log.warning("With no clips or images, the two vision rows would repeat others, and are left out.")
+        names = {row: row if row in (FULL, *named_configs()) else Path(row).stem for row in rows}
+        if len(set(names.values())) < len(rows):
+            raise UserError("Two rows would have the same folder. Give their files different names.")
+        cells = []
+        for seed in dict.fromkeys(self.seeds):  # a whole table first, then more seeds of it
+            for row, name in names.items():
+                folder = self.folder / name / f"seed-{seed}"
+                own = [f"seed={seed}", f"run.dir={json.dumps(str(folder), ensure_ascii=False)}"]
+                configs = [*self.configs, *([] if row == FULL else [row])]
+                cells.append(Cell(row, seed, Run(folder), configs, [*self.overrides, *own]))
+        return cells
+
+    def _settle(self, cell: Cell) -> Config:
+        config = training_config("finetune", self.dataset, cell.configs, cell.overrides)
+        run = place_run("finetune", config)
+        if run.config.exists() and (changes := run.changes(config)):
+            raise UserError(f"{run.folder} has other settings: {changes}. Choose another --dir.")
+        if not run.finished:
+            run.check_available(config)
+        return config
+
+    def _evaluate(self, cell: Cell) -> None:
+        """The controls come first, so that the plain figures mark the cell as done."""
+        scoring = [f"decode.batch_size={self.common.decode.batch_size}"]
+        if accelerator := self.common.trainer.get("accelerator"):
+            scoring.append(f"trainer.accelerator={accelerator}")
+        if self._is_done(cell):
+            return
+        for signal in (*(SIGNALS if cell.row == FULL else ()), None):
+            if not (results_folder(cell.run.folder, self.split, signal) / "metrics.json").exists():
+                try:
+                    evaluate(cell.run.folder, self.split, scoring, signal)
+                except NothingToShuffle as reason:
+                    log.info("%s", reason)
+
+    def _is_done(self, cell: Cell) -> bool:
+        return cell.run.finished and (cell.run.folder / self.split / "metrics.json").exists()
+
+    def _command(self, cell: Cell) -> list[str]:
+        options = [
+            f"--rows={cell.row}",
+            f"--seeds={cell.seed}",
+            f"--split={self.split}",
+            f"--dir={self.folder}",
+        ]
+        return slurm.command(["ablate", *options], self.dataset, self.configs, self.overrides)

@@ -1,0 +1,49 @@
+"""What a run says before it trains: its data, its model, its devices and, on a CPU, how long it will take."""
+
+import logging
+import math
+
+from lightning.pytorch import Trainer
+
+from pame.config import Config, ModelConfig
+from pame.data_modules.module import DialogueDataModule
+from pame.distributed import ranks
+from pame.model.bundle import Bundle
+from pame.training.hardware import cpu_seconds_an_epoch
+
+log = logging.getLogger(__name__)
+
+
+def announce(config: Config, bundle: Bundle, data: DialogueDataModule, trainer: Trainer) -> None:
+    trees, network, device = data.trees["train"], bundle.network, trainer.strategy.root_device
+    log.info(
+        "%s: %s replies in %s tokens to train on, and %s replies to validate on.",
+        data.corpus.name,
+        f"{sum(len(tree.branches) for tree in trees):,}",
+        f"{sum(len(tree.rows) for tree in trees):,}",
+        f"{sum(len(tree.branches) for tree in data.trees['valid']):,}",
+    )
+    size = sum(parameter.numel() for parameter in network.parameters()) / 1e6
+    where = device if ranks.count() == 1 else f"{ranks.count()} ranks ({device.type})"
+    log.info("%d blocks, %.0fM parameters, on %s in %s.", config.model.blocks, size, where, trainer.precision)
+    if ranks.count() > config.data.batch_size:
+        log.warning("Warning: data.batch_size is for all ranks together, so some of them have nothing to do.")
+    if not (config.model.vision and any(turn.picture is not None for tree in trees for turn in tree.turns)):
+        lacking = f"there are no clips or images. {data.corpus.media_hint}".strip()
+        log.info("Training is text-only: %s", lacking if config.model.vision else "model.vision is off.")
+    if device.type != "cpu" or config.model.random_width:
+        return
+    epochs = trainer.max_epochs if trainer.max_epochs and trainer.max_epochs > 0 else math.inf
+    if trainer.max_steps > 0:
+        epochs = min(epochs, trainer.max_steps / math.ceil(len(trees) / config.data.batch_size))
+    minutes = epochs * cpu_seconds_an_epoch(network.generator.shape, trees, trainer.precision) / 60
+    minutes /= ranks.count()
+    duration = f"{minutes / 60:.1f} hours" if minutes > 90 else f"{math.ceil(minutes)} min"
+    if config.model.blocks >= ModelConfig.blocks:
+        log.warning(
+            "Warning: this recipe is meant for a GPU, and will take about %s on this CPU. "
+            "CONFIG=cpu (or `-c cpu`) takes at most about an hour on two cores.",
+            duration,
+        )
+    else:
+        log.info("This will take about %s on this CPU.", duration)

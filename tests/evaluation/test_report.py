@@ -1,0 +1,293 @@
+import base64
+import json
+import math
+import random
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+from html.parser import HTMLParser
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+from scipy import stats
+
+from pame.evaluation.ledger import LabelEntry, Ledger, ReplyEntry
+from pame.evaluation.report.table import Cell, Table, to_latex, to_markdown
+from support.made_up import LABELS, WORDS
+
+OUT = Path("checkpoints/report")
+AWKWARD = r"_a_b & 5% $x$ #1 {y} ~^ \z *s* `c` [l](u) <i>|&amp;"
+
+
+class Page(HTMLParser):
+    """Its tags, its text, and its tables as {first cell: {column: text}}."""
+
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text, self.grids, self.in_cell = [], "", [], False
+        self.feed(html)
+        self.tables = [{r[0]: dict(zip(head, r, strict=True)) for r in rest} for head, *rest in self.grids]
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+        if tag == "table":
+            self.grids.append([])
+        elif tag == "tr":
+            self.grids[-1].append([])
+        elif tag in ("td", "th"):
+            self.grids[-1][-1].append("")
+            self.in_cell = True
+
+    def handle_endtag(self, tag):
+        self.in_cell &= tag not in ("td", "th")
+
+    def handle_data(self, data):
+        self.text += data
+        if self.in_cell:
+            self.grids[-1][-1][-1] += data
+
+
+def write_lines(path, rows):
+    Path(path).write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def evaluated(folder, cost=0.0, seed=0, dialogues=40, tokenizer=0, said=None):
+    """What `evaluate` writes. A reply to an INTJ costs 2 nats a subword, to an ESFP 3, plus `cost`."""
+    corpus, model, ledger, rows = random.Random(0), random.Random(seed), Ledger(), []
+    for name in (f"d{number}" for number in range(dialogues)):
+        for turn, (personality, loss) in enumerate([("INTJ", 2), ("ESFP", 3)], start=1):
+            reference, words = " ".join(corpus.choices(WORDS, k=4)), model.choices(WORDS, k=2 * turn)
+            subwords = 6 + tokenizer
+            noise = model.gauss(0, 0.02) if seed else 0
+            ledger.replies.append(
+                ReplyEntry(f"{name}:{turn}", name, (loss + cost + noise) * subwords, subwords, 5)
+            )
+            ledger.labels.append(LabelEntry(f"{name}:{turn - 1}", name, LABELS[turn], LABELS[1]))
+            row = {"id": f"{name}:{turn}", "reply": said or " ".join(words), "reference": reference}
+            rows.append(
+                row | {"personality": personality, "context": [{"speaker": "A", "text": said or "Hi"}]}
+            )
+    ledger.save(Path(folder))
+    write_lines(Path(folder, "replies.jsonl"), rows)
+    ppl = math.exp(statistics.mean(entry.loss / entry.subwords for entry in ledger.replies))
+    write_lines(Path(folder, "metrics.json"), [{"ppl": ppl, "replies": len(rows), "emotion_accuracy": 50}])
+    return ppl
+
+
+def numbers(text):
+    return [float(number) for number in re.findall(r"[-+]?\d+\.\d+", text)]
+
+
+@pytest.fixture
+def report(pame):
+    def run(*arguments):
+        pame("report", *arguments)
+        return Page((OUT / "report.html").read_text(encoding="utf-8"))
+
+    return run
+
+
+def test_a_trained_run_its_control_and_the_baseline_give_the_figures_that_they_printed(
+    pame, finetune, corpus, base, report
+):
+    finetune("trainer.max_epochs=1")
+    figures = json.loads(pame("evaluate", "run", "decode.max_steps=6"))
+    shuffled = json.loads(pame("evaluate", "run", "decode.max_steps=6", "--shuffle", "personality"))
+    untuned = json.loads(pame("baseline", corpus, f"model.base={base}", "--out", "gpt2"))
+    scored = json.loads(pame("score", "run"))
+    page = report("gpt2", "run", "--reference", "run")
+    table, changes, controls = page.tables[:3]
+    columns = {"PPL": "ppl", "PPL by reply": "ppl_reply", "Weighted F1": "emotion_weighted_f1"}
+    for column, key in columns.items():
+        for name, printed in (("run", figures), ("gpt2", untuned)):
+            value, low, high = numbers(table[name][column])
+            assert low <= value == pytest.approx(printed[key], abs=0.01, rel=1e-5)
+            assert value <= high
+        assert numbers(changes["gpt2"][column])[0] == pytest.approx(untuned[key] - figures[key], abs=0.01)
+    assert numbers(table["run"]["Dist-2"])[0] == pytest.approx(figures["dist2"], abs=0.01)
+    assert scored["dist2"] == pytest.approx(figures["dist2"])
+    assert numbers(table["run"]["BLEU"])[0] == pytest.approx(scored["bleu"], abs=0.01)
+    moved = numbers(controls["run, personality"]["PPL"])[0]
+    assert moved == pytest.approx(shuffled["ppl"] - figures["ppl"], abs=0.01)
+    assert table["gpt2"]["BLEU"] == ""
+    assert "Loss curves" in page.text
+    assert "its intervals are too narrow" in page.text
+
+
+def test_results_by_type_and_confusions(report):
+    evaluated("run/test")
+    _, confusion, by_type = report("run").tables
+    assert [[*row.values()] for row in confusion.values()] == [["fear", "40", "0"], ["joy", "40", "0"]]
+    found = {
+        name: [numbers(row[c])[0] for c in ("PPL", "Accuracy", "Length")] for name, row in by_type.items()
+    }
+    assert found == {"INTJ": [7.39, 100, 2], "ESFP": [20.09, 0, 4]}
+
+
+def test_seeds_are_one_row_with_their_spread(report):
+    full = [evaluated(f"table/full/seed-{n}/test", cost=n / 10, seed=n) for n in (1, 2, 3)]
+    other = [evaluated(f"table/other/seed-{n}/test", cost=n / 5, seed=n) for n in (1, 2)]
+    Path("table/other/seed-3").mkdir()
+    write_lines("table/full/seed-1/run.json", [{"seconds": 90}])
+    page = report("table/full", "table/other")
+    mean, *_, spread = numbers(page.tables[0]["full 3 seeds"]["PPL"])
+    assert (mean, spread) == pytest.approx((statistics.mean(full), statistics.stdev(full)), abs=0.006)
+    assert page.tables[0]["full 3 seeds"]["Training minutes"] == "1.5"
+    welch = stats.ttest_ind(other, full, equal_var=False).pvalue
+    assert page.tables[1]["other"]["PPL"].endswith(f"p<0.001 seeds p={welch:.3f}")
+    assert "**" not in (OUT / "tables.md").read_text(encoding="utf-8")  # the seeds overlap
+    assert "seed-3 is left out" in page.text
+
+
+def test_a_control_says_whether_shuffling_costs_anything(report):
+    evaluated("run/test", seed=1)
+    evaluated("run/test/shuffled-emotion", cost=0.05, seed=2)
+    evaluated("run/test/shuffled-personality", seed=2)
+    evaluated("run/test/shuffled-pictures", cost=-0.05, seed=2)
+    page = report("run")
+    assert "Shuffling emotion has a measurable cost" in page.text
+    assert "Shuffling personality costs nothing measurable" in page.text
+    assert "Shuffling pictures costs nothing measurable" in page.text
+    assert numbers(page.tables[1]["run, emotion"]["PPL"])[1] > 0
+
+
+def test_too_few_dialogues_give_no_verdict(report):
+    evaluated("run/test", dialogues=3)
+    evaluated("run/test/shuffled-emotion", cost=1, dialogues=3)
+    page = report("run")
+    assert page.tables[0]["run"]["PPL"] == "12.18"
+    assert "Shuffling emotion cannot be tested" in page.text
+
+
+def test_runs_on_other_items_are_flagged_and_not_tested(report):
+    evaluated("a/test")
+    evaluated("fewer/test", dialogues=39)
+    evaluated("tokens/test", tokenizer=1)
+    page = report("a", "fewer", "tokens")
+    assert [*page.tables[0]] == ["a", "fewer †", "tokens †"]
+    assert set(page.tables[1]["fewer"].values()) == {"fewer", "other items"}
+    assert page.tables[1]["tokens"]["PPL"] == "other items"
+    assert "p<0.001" in page.tables[1]["tokens"]["PPL by word"]
+    assert "78 ids in common, of 78 and 80" in page.text
+
+
+def test_a_run_without_a_ledger_shows_what_it_has(report):
+    evaluated("new/test")
+    ppl = evaluated("old/test", cost=0.1)
+    Path("old/test/ledger.json").unlink()
+    Path("old/metrics.csv").write_text("step;loss\n1;2,5\n")
+    page = report("new", "old")
+    assert page.tables[0]["old"]["PPL"] == f"{ppl:.2f}"
+    assert page.tables[1]["old"]["PPL"] == "+1.28 untested"
+    assert "p=1.000" in page.tables[1]["old"]["BLEU"]
+    assert "pame evaluate old --split test" in page.text
+    assert "A loss curve is missing" in page.text
+
+
+def test_another_systems_file_is_paired_by_id_in_any_order(report):
+    evaluated("run/test")
+    rows = [json.loads(line) for line in Path("run/test/replies.jsonl").read_text().splitlines()]
+    write_lines("oracle.jsonl", [{"id": row["id"], "reply": row["reference"]} for row in reversed(rows)])
+    Path("bare.txt").write_text("".join(row["reply"] + "\n" for row in rows))
+    page = report("run", "oracle.jsonl", "bare.txt")
+    assert numbers(page.tables[0]["oracle.jsonl"]["BLEU"]) == [100, 100, 100]
+    assert page.tables[1]["oracle.jsonl"]["Length"] == "+1.00 [+1.00, +1.00] p<0.001"
+    assert page.tables[1]["bare.txt"]["Length"] == "other items"
+    assert "each reply is resampled alone" in page.text
+
+
+def test_the_page_shows_markup_as_text_and_fetches_nothing(report):
+    said, name = '</dd><script>alert(1)</script><img src="x.png"> {{ 7 * 7 }}', "_<u>$\\x$"
+    evaluated(f"{name}/test", said=said)
+    page = report(name)
+    assert page.text.count(said) == 80
+    assert name in page.tables[0]
+    assert not {tag for tag, _ in page.tags} & {"script", "u", "link"}
+    [address] = [
+        attributes[key] for _, attributes in page.tags for key in ("src", "href") if key in attributes
+    ]
+    chart = ElementTree.fromstring(base64.b64decode(address.removeprefix("data:image/svg+xml;base64,")))
+    assert {name, "INTJ", "50.0"} <= set(chart.itertext())
+
+
+def test_another_process_writes_the_same_files_without_torch(pame):
+    evaluated("a/run/test", seed=1)
+    evaluated("b/run/test", seed=2)
+    printed = pame("report", "a/run", "--reference", "b/run")
+    code = (
+        "import sys; from pame.cli.main import app;"
+        "app(['report', 'a/run', '--reference', 'b/run', '--out', 'again'], standalone_mode=False);"
+        "app(['score', 'a/run'], standalone_mode=False); sys.exit('torch' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+    for name in ("report.html", "tables.md", "tables.tex"):
+        assert (OUT / name).read_bytes() == Path("again", name).read_bytes()
+    assert "## Change from b/run" in printed
+    assert (OUT / "tables.md").read_text(encoding="utf-8").endswith(printed)
+
+
+def awkward_tables():
+    rows = [
+        [Cell(AWKWARD), Cell("-1.50", ("[-2.00, +1.00]", "p<0.001"), strong=True)],
+        [Cell("[x] †"), Cell()],
+    ]
+    return [Table(AWKWARD, AWKWARD, ["Run", "PPL"], [[Cell("(a"), Cell("±1")], *rows], [AWKWARD])]
+
+
+def test_markdown_renders_as_the_text_that_went_in():
+    parser = MarkdownIt().enable(["table", "strikethrough"])
+    page = Page(parser.render(to_markdown(awkward_tables(), [AWKWARD])))
+    assert page.tables[0][AWKWARD]["PPL"] == "-1.50 [-2.00, +1.00] p<0.001"
+    assert page.text.count(AWKWARD) == 5
+
+
+def test_latex_is_escaped():
+    latex = to_latex(awkward_tables(), [])
+    assert r"\_a\_b \& 5\% \$x\$ \#1 \{y\} \textasciitilde{}\textasciicircum{} \textbackslash{}z" in latex
+    assert "\\\\\n{[}x{]} \\dag{} &" in latex
+    assert r"\textbf{$-$1.50}" in latex
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_latex_compiles(tmp_path):
+    body = to_latex(awkward_tables(), ["a\n\\note"])
+    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+    (tmp_path / "paper.tex").write_text(f"{preamble}\n{body}\\end{{document}}\n", encoding="utf-8")
+    subprocess.run(["pdflatex", "-interaction=nonstopmode", "paper.tex"], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["absent"], "There is no absent"),
+        (["run", "./run/"], "given twice"),
+        (["run", "--split", "tests"], "Did you mean 'test'"),
+        (["run", "--split", "valid"], "Add --split test, or run: pame evaluate run --split valid"),
+        (["run/test"], "Name the run's folder"),
+        (["table"], "name its rows: table/*"),
+        (["table/mixed"], "cannot be averaged"),
+        (["stale"], "not from one evaluation"),
+        (["damaged"], "damaged/test/metrics.json is damaged"),
+        (["run", "--out", "page.html"], "Name a folder"),
+        (["run", "--out", "paper"], "tables.tex was not written by `pame report`"),
+    ],
+)
+def test_a_mistake_is_named(pame, arguments, message):
+    for run in ("run", "stale", "damaged", "table/mixed/seed-0"):
+        evaluated(f"{run}/test", dialogues=5)
+    evaluated("table/mixed/seed-1/test", cost=1, dialogues=6)
+    shutil.copy("table/mixed/seed-1/test/ledger.json", "stale/test")
+    Path("damaged/test/metrics.json").write_text("{")
+    Path("paper").mkdir()
+    Path("paper/tables.tex").write_text("mine")
+    assert message in pame("report", *arguments, fails=True)
+
+
+def test_without_the_extra_it_says_what_to_install(pame, monkeypatch):
+    monkeypatch.delitem(sys.modules, "pame.evaluation.report.page", raising=False)
+    monkeypatch.setitem(sys.modules, "jinja2", None)
+    assert "pip install '.[report]'" in pame("report", "run", fails=True)

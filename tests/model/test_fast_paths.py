@@ -1,0 +1,40 @@
+"""Each operation that was rewritten for speed, against torch's own."""
+
+import pytest
+import torch
+from torch.nn.functional import cross_entropy, linear
+
+from pame.cpu import project
+from pame.model.dropout import Dropout
+from pame.model.vocabulary import vocabulary_losses
+
+
+@pytest.mark.parametrize("rows", [0, 1, 37])
+@pytest.mark.parametrize(("autocast", "tolerance"), [(False, 1e-5), (True, 0.03)])
+def test_the_fused_loss_and_its_gradients_are_those_of_cross_entropy(rows, autocast, tolerance):
+    torch.manual_seed(rows)
+    states, words = torch.randn(rows, 24, requires_grad=True), (torch.randn(300, 24) / 4).requires_grad_()
+    targets, weights = torch.randint(300, (rows,)), torch.rand(rows)
+    expected = cross_entropy(states @ words.T, targets, reduction="none")
+    with torch.autocast("cpu", enabled=autocast):
+        losses = vocabulary_losses(states, words, targets)
+    ours, theirs = (torch.autograd.grad(each @ weights, (states, words)) for each in (losses, expected))
+    torch.testing.assert_close((losses, *ours), (expected, *theirs), atol=tolerance, rtol=tolerance)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 50])
+def test_the_inference_product_is_linear(rows):
+    torch.manual_seed(rows)
+    states, weight, bias = torch.randn(48, rows).T, torch.randn(70, 48), torch.randn(70)
+    with torch.inference_mode():
+        torch.testing.assert_close(project(states, weight, bias), linear(states, weight, bias))
+        torch.testing.assert_close(project(states, weight), linear(states, weight))
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5, 0.9])
+def test_dropout_drops_its_share_in_every_column_and_keeps_the_mean(share):
+    torch.manual_seed(0)
+    output = Dropout(share)(torch.ones(40_001, 7))
+    torch.testing.assert_close((output == 0).float().mean(0), torch.full((7,), share), atol=0.01, rtol=0)
+    assert output.max().item() == pytest.approx(1 / (1 - share), rel=1e-3)
+    assert Dropout(share).eval()(torch.ones(9)).equal(torch.ones(9))

@@ -1,0 +1,52 @@
+"""Models for the tests of the API and its front ends."""
+
+import random
+from dataclasses import replace
+
+import torch
+from PIL import Image
+
+from pame.config import ModelConfig, VisionConfig
+from pame.encoding.tokenizer import Tokenizer
+from pame.features.store import Library
+from pame.model import build
+from support.made_up import LABELS, WORDS
+from support.made_up_raters import go_by_rule
+
+MARKUP = "<img src=x onerror=alert(1)> <b>red</b> **cat** ${1+1} {{x}} $x^2$ &amp; [a](b)"
+
+
+def save_model(folder, base, vit=None, **settings):
+    """With noise on every weight, so that each input changes the reply."""
+    torch.manual_seed(0)
+    config, recipe = ModelConfig(base, blocks=2, **settings), None
+    if vit:
+        library = Library(VisionConfig(encoder=str(vit), frames=2))
+        config = replace(config, visual_width=library.encoder.tower.config.hidden_size)
+        recipe = library.recipe
+    bundle = build.from_base(config, LABELS, recipe)
+    with torch.no_grad():
+        for parameter in bundle.network.parameters():
+            parameter += 0.15 * torch.randn_like(parameter)
+    bundle.save(folder)
+    return folder
+
+
+def said(*texts, speakers="AB"):
+    return [{"speaker": speakers[index % len(speakers)], "text": text} for index, text in enumerate(texts)]
+
+
+def sentence(rng, most=8):
+    return " ".join(rng.choices(WORDS, k=rng.randint(1, most)))
+
+
+def noise(seed, size=(40, 30)):
+    return Image.frombytes("RGB", size, random.Random(seed).randbytes(3 * size[0] * size[1]))
+
+
+def predictable():
+    """From here on, this process's models answer MARKUP with MARKUP, and its raters go by rule."""
+    go_by_rule(setattr)
+    encode, decode, last = Tokenizer.encode, Tokenizer.decode, []
+    Tokenizer.encode = lambda self, texts: last.append(texts) or encode(self, texts)
+    Tokenizer.decode = lambda self, ids: MARKUP if last[-1][-1] == MARKUP else decode(self, ids)
