@@ -94,4 +94,4 @@ class ScoringLoader:
 
 
 def _own_share(trees: Sequence[Tree]) -> list[Tree]:
-    return deal(trees, ranks.count())[ranks.own()]
+    return deal(trees, ranks.world_size())[ranks.rank()]

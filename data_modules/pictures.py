@@ -15,7 +15,7 @@ from pame.dialogue import Dialogue
 from pame.errors import UserError
 from pame.features.encoder import Recipe
 from pame.features.media import require_most, with_media
-from pame.features.store import Library, StoredPictures
+from pame.features.store import FeatureStore, StoredPictures
 from pame.model.bundle import Bundle
 from pame.runs.settings import anchor_paths
 from pame.training.memory import FEWER_FRAMES, curing_out_of_memory
@@ -35,13 +35,11 @@ def features(config: Config) -> dict[str, Any]:
         raise UserError(f"{corpus.name} has no clips or images. {corpus.media_hint}")
     for dialogues in shelves.values():
         require_most(dialogues)  # before hours are spent on the other splits
-    with closing(Library(config.vision)) as library:
-        made = {
-            shelf: library.pictures(corpus.name, shelf, dialogues) for shelf, dialogues in shelves.items()
-        }
+    with closing(FeatureStore(config.vision)) as store:
+        made = {shelf: store.pictures(corpus.name, shelf, dialogues) for shelf, dialogues in shelves.items()}
         return {
-            "encoder": library.name,
-            "store": str(library.root / library.recipe.key / corpus.name),
+            "encoder": store.name,
+            "store": str(store.root / store.recipe.key / corpus.name),
             "splits": {
                 shelf: {
                     "turns": sum(len(dialogue.turns) for dialogue in shelves[shelf]),
@@ -63,15 +61,15 @@ def training_pictures(
         return {}, None
     for dialogues in splits.values():
         require_most(dialogues)
-    with closing(Library(config.vision)) as library:
-        made = {split: library.pictures(corpus.name, corpus.shelf(split), ds) for split, ds in splits.items()}
+    with closing(FeatureStore(config.vision)) as store:
+        made = {split: store.pictures(corpus.name, corpus.shelf(split), ds) for split, ds in splits.items()}
         good, bad = made["train"].by_turn, made["train"].problems
         if len(bad) > len(good):
             raise UserError(
                 f"{len(bad):,} of {len(bad) + len(good):,} training clips or images give no picture, such as "
                 f"{bad[0]}. Fetch them again, or train with `-c no_vision`."
             )
-        return made, library.recipe
+        return made, store.recipe
 
 
 def visual_width(pictures: StoredPictures) -> int:
@@ -95,5 +93,5 @@ def inference_pictures(
         if any(with_media(dialogues)):
             log.warning("This model was trained without pictures, so it reads the text alone.")
         return StoredPictures()
-    with closing(Library(settings, bundle.vision)) as library:
-        return library.pictures(corpus, shelf, dialogues)
+    with closing(FeatureStore(settings, bundle.vision)) as store:
+        return store.pictures(corpus, shelf, dialogues)

@@ -11,31 +11,31 @@ from pame.errors import SharedError, UserError
 T = TypeVar("T")
 
 
-def count() -> int:
+def world_size() -> int:
     return distributed.get_world_size() if distributed.is_initialized() else 1
 
 
-def own() -> int:
+def rank() -> int:
     return distributed.get_rank() if distributed.is_initialized() else 0
 
 
 def is_leader() -> bool:
     """The leader alone writes to the run's folder and reports."""
-    return own() == 0
+    return rank() == 0
 
 
 def gather(value: T) -> list[T]:
     """Every rank's value, on every rank."""
-    if count() == 1:
+    if world_size() == 1:
         return [value]
-    values: list[Any] = [None] * count()
+    values: list[Any] = [None] * world_size()
     distributed.all_gather_object(values, value)
     return values
 
 
 def add_up(values: Tensor) -> Tensor:
     """The sum over the ranks, in place."""
-    if count() > 1:
+    if world_size() > 1:
         distributed.all_reduce(values)
     return values
 
@@ -47,16 +47,16 @@ def together() -> Iterator[None]:
     try:
         yield
     except (UserError, OSError) as error:
-        if count() == 1:
+        if world_size() == 1:
             raise
         failure = str(error)
-    for rank, message in enumerate(gather(failure)):
+    for number, message in enumerate(gather(failure)):
         if message:
-            raise SharedError(f"On rank {rank}: {message}" if rank else message)
+            raise SharedError(f"On rank {number}: {message}" if number else message)
 
 
 def require_same(values: dict[str, Any], cure: str) -> None:
     every = gather(values)
-    for rank, theirs in enumerate(every):
+    for number, theirs in enumerate(every):
         if keys := [key for key in every[0] | theirs if every[0].get(key) != theirs.get(key)]:
-            raise SharedError(f"Ranks 0 and {rank} differ in {', '.join(keys)}. {cure}")
+            raise SharedError(f"Ranks 0 and {number} differ in {', '.join(keys)}. {cure}")

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from pame.dialogue import Media
 from pame.features.encoder import Encoder
 from pame.features.frames import Unreadable, read_frames
-from pame.features.shards import Store
+from pame.features.shards import Shards
 
 SHARD_TURNS = 128
 SHARD_SECONDS = 10.0  # about the most work that a kill loses
@@ -28,9 +28,9 @@ class Decoded(NamedTuple):
 
 
 def extract(
-    wanted: Mapping[str, Media], encoder: Encoder, store: Store, batch_size: int, workers: int | None = None
+    wanted: Mapping[str, Media], encoder: Encoder, store: Shards, batch_size: int, workers: int | None = None
 ) -> dict[str, str]:
-    """Store the features of each of `wanted` under its name. Returns why, for those that gave no picture."""
+    """Shards the features of each of `wanted` under its name. Returns why, for those that gave no picture."""
     failures: dict[str, str] = {}
     gathered: dict[str, Tensor] = {}
     saved = time.monotonic()

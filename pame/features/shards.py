@@ -24,7 +24,7 @@ METADATA = "pame-features"
 log = logging.getLogger(__name__)
 
 
-class Store:
+class Shards:
     """The features of one split of one corpus, under one recipe. Only their names are held in memory."""
 
     def __init__(self, root: Path, recipe: Recipe, corpus: str, split: str) -> None:

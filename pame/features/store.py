@@ -15,7 +15,7 @@ from pame.features.encoder import Encoder, Recipe
 from pame.features.extract import extract
 from pame.features.frames import Unreadable, read_frames
 from pame.features.media import absence, describe, fingerprint, with_media
-from pame.features.shards import Store
+from pame.features.shards import Shards
 from pame.io.cache import cache_folder, sole_writer
 from pame.io.paths import with_home
 
@@ -36,7 +36,7 @@ class StoredPictures:
         return self.by_turn.get((dialogue.id, index))
 
 
-class Library:
+class FeatureStore:
     def __init__(self, settings: VisionConfig, trained_with: Recipe | None = None) -> None:
         """With `trained_with`, an encoder is loaded only if features are lacking, and must be that one."""
         self.settings, self.trained_with = settings, trained_with
@@ -77,16 +77,16 @@ class Library:
             names.append(name)
             if cause:
                 causes[name] = cause
-        store = Store(self.root, self.recipe, corpus, split)
+        shards = Shards(self.root, self.recipe, corpus, split)
         lacking = {
-            n: turn[2] for n, turn in zip(names, turns, strict=True) if n not in store and n not in causes
+            n: turn[2] for n, turn in zip(names, turns, strict=True) if n not in shards and n not in causes
         }
         # A corrupt file is always lacking, and must not call for an encoder or a store that can be written.
         needed = any(_decodes(name, media, causes, self.recipe.frames) for name, media in lacking.items())
-        result = StoredPictures(encoded=self._fill(store, lacking, causes) if needed else 0)
+        result = StoredPictures(encoded=self._fill(shards, lacking, causes) if needed else 0)
         for name, (dialogue, index, media) in zip(names, turns, strict=True):
-            if name in store:
-                result.by_turn[dialogue.id, index] = partial(store.read, name)
+            if name in shards:
+                result.by_turn[dialogue.id, index] = partial(shards.read, name)
             else:
                 result.problems.append(describe(dialogue, index, media, causes[name]))
                 log.warning("Text-only: %s", result.problems[-1])
@@ -96,16 +96,16 @@ class Library:
         )
         return result
 
-    def _fill(self, store: Store, lacking: dict[str, Media], causes: dict[str, str]) -> int:
-        with sole_writer(store.folder):
-            store.refresh()
-            wanted = {name: media for name, media in lacking.items() if name not in store}
+    def _fill(self, shards: Shards, lacking: dict[str, Media], causes: dict[str, str]) -> int:
+        with sole_writer(shards.folder):
+            shards.refresh()
+            wanted = {name: media for name, media in lacking.items() if name not in shards}
             if wanted:
-                log.info("Encoding %s turns with %s into %s.", f"{len(wanted):,}", self.name, store.folder)
+                log.info("Encoding %s turns with %s into %s.", f"{len(wanted):,}", self.name, shards.folder)
                 causes |= extract(
-                    wanted, self.encoder, store, self.settings.batch_size, self.settings.workers
+                    wanted, self.encoder, shards, self.settings.batch_size, self.settings.workers
                 )
-        return sum(name in store for name in wanted)
+        return sum(name in shards for name in wanted)
 
     def close(self) -> None:
         """Free the encoder's memory, on the GPU too."""

@@ -11,21 +11,21 @@ from pame.errors import UserError
 from pame.features.encoder import Recipe
 from pame.features.frames import Unreadable, read_frames
 from pame.features.media import absence
-from pame.features.store import Library
+from pame.features.store import FeatureStore
 
 
 class Sight:
     """The encoder is loaded with the first picture."""
 
     def __init__(self, settings: VisionConfig, recipe: Recipe) -> None:
-        self.library, self.recipe = Library(settings, recipe), recipe
+        self.store, self.recipe = FeatureStore(settings, recipe), recipe
         self.lock = threading.Lock()  # LAVIS's worker takes one request at a time
 
     def features(self, source: Image.Image | Media) -> Tensor:
         """[visual tokens, width]."""
         frames = frames_of(source, self.recipe.frames)
         with self.lock:
-            encoder = self.library.encoder
+            encoder = self.store.encoder
             features = encoder.encode([encoder.prepare(frame) for frame in frames], self.recipe.grid)
         return self.recipe.tokens(features)
 

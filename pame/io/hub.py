@@ -1,16 +1,51 @@
-"""Telling a Hugging Face Hub id from a path."""
+"""Loading a model that the user names by a folder or by a Hugging Face Hub id."""
 
-import os
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+from pame.errors import UserError, first_line
+from pame.io.paths import Name, with_home
 
 _ID = re.compile(r"(\w[\w.-]*)(/[\w.-]+)?", re.ASCII)
 
 
-def is_hub_id(name: str | os.PathLike[str], bare: bool = False) -> bool:
+def is_hub_id(name: Name, bare: bool = False) -> bool:
     """A mistyped run must not fetch a stranger's model, so `a/b` is local if there is a folder `a`.
 
     With `bare`, an id may lack its owner, as `roberta-base` does.
     """
     match = _ID.fullmatch(name) if isinstance(name, str) else None
     return bool(match and (bare or match[2]) and match[1] != "checkpoints" and not Path(match[1]).is_dir())
+
+
+@contextmanager
+def loading(what: str, name: Name, cure: str) -> Iterator[str]:
+    """Yields what `from_pretrained` takes, and turns the block's failure into a message."""
+    from transformers.utils import logging
+
+    path = with_home(name)
+    folder = next((place for place in (path / "model", path) if (place / "config.json").is_file()), None)
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        if folder is None and not is_hub_id(name, bare=True):
+            raise UserError(f"There is no {what} in {name}. {cure}")
+        yield str(folder or name)
+    except UserError:
+        raise
+    except Exception as error:  # each format of weights has errors of its own
+        raise UserError(f"Cannot load the {what} '{name}': {first_line(error)}\n{cure}") from None
+    finally:
+        logging.set_verbosity(verbosity)
+
+
+def load_model(kind: Any, source: str, needs: Callable[[str], bool] = lambda _: True, **options: Any) -> Any:
+    """For inside `loading`. transformers would fill a missing weight at random, which looks plausible."""
+    options = {"dtype": "float32", "trust_remote_code": False} | options
+    model, found = kind.from_pretrained(source, output_loading_info=True, **options)
+    if missing := sorted(key for key in found["missing_keys"] if needs(key) and "pooler." not in key):
+        raise ValueError(f"it lacks {len(missing)} weights, such as {missing[0]}")
+    return model

@@ -24,9 +24,9 @@ def announce(config: Config, bundle: Bundle, data: DialogueDataModule, trainer: 
         f"{sum(len(tree.branches) for tree in data.trees['valid']):,}",
     )
     size = sum(parameter.numel() for parameter in network.parameters()) / 1e6
-    where = device if ranks.count() == 1 else f"{ranks.count()} ranks ({device.type})"
+    where = device if ranks.world_size() == 1 else f"{ranks.world_size()} ranks ({device.type})"
     log.info("%d blocks, %.0fM parameters, on %s in %s.", config.model.blocks, size, where, trainer.precision)
-    if ranks.count() > config.data.batch_size:
+    if ranks.world_size() > config.data.batch_size:
         log.warning("Warning: data.batch_size is for all ranks together, so some of them have nothing to do.")
     if not (config.model.vision and any(turn.picture is not None for tree in trees for turn in tree.turns)):
         lacking = f"there are no clips or images. {data.corpus.media_hint}".strip()
@@ -37,7 +37,7 @@ def announce(config: Config, bundle: Bundle, data: DialogueDataModule, trainer: 
     if trainer.max_steps > 0:
         epochs = min(epochs, trainer.max_steps / math.ceil(len(trees) / config.data.batch_size))
     minutes = epochs * cpu_seconds_an_epoch(network.generator.shape, trees, trainer.precision) / 60
-    minutes /= ranks.count()
+    minutes /= ranks.world_size()
     duration = f"{minutes / 60:.1f} hours" if minutes > 90 else f"{math.ceil(minutes)} min"
     if config.model.blocks >= ModelConfig.blocks:
         log.warning(

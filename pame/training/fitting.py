@@ -124,7 +124,7 @@ def _summary(trainer: Trainer, saver: Saver) -> dict[str, Any]:
         "best_step": saver.best_step,
         "valid_loss": saver.best_loss if math.isfinite(saver.best_loss) else None,
         "precision": trainer.precision,
-        "ranks": ranks.count(),
+        "ranks": ranks.world_size(),
         "seconds": round(saver.seconds),
         "peak_memory_gb": round(max(ranks.gather(peak_memory_gb(trainer.strategy.root_device))), 2),
     }

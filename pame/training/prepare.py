@@ -6,7 +6,7 @@ from contextlib import closing
 from pame.config import Config
 from pame.data_modules.corpora import open_corpus
 from pame.features.media import require_most, with_media
-from pame.features.store import Library
+from pame.features.store import FeatureStore
 from pame.model.backbones.gpt2_weights import load_base
 from pame.runs.settings import anchor_paths
 
@@ -25,5 +25,5 @@ def prepare(config: Config, base: bool = True) -> None:
     if config.model.vision and any(with_media(splits[0])):
         for dialogues in splits:
             require_most(dialogues)
-        with closing(Library(config.vision)) as library:
-            log.info("%s is ready.", library.recipe.encoder)
+        with closing(FeatureStore(config.vision)) as store:
+            log.info("%s is ready.", store.recipe.encoder)

@@ -78,11 +78,11 @@ class SteppingModule(LightningModule):
     def _pass(self, batch: Any, step: Step, number: int) -> Tensor:
         """Add the batch's part to the step's gradient, and return its part of the mean losses."""
         # Dropout then depends on no earlier step, so a resumed run needs no saved random state.
-        part = [self.config.seed, self.global_step, number * ranks.count() + ranks.own()]
+        part = [self.config.seed, self.global_step, number * ranks.world_size() + ranks.rank()]
         torch.manual_seed(np.random.SeedSequence(part).generate_state(1)[0])
         losses = self.losses(batch, step)
         # DDP divides the sum of the gradients by the number of ranks.
-        self._backward(ranks.count() * self.weigh(losses), is_last=number == len(step.passes) - 1)
+        self._backward(ranks.world_size() * self.weigh(losses), is_last=number == len(step.passes) - 1)
         return torch.stack(list(losses)).detach()
 
     def _backward(self, loss: Tensor, is_last: bool) -> None:

@@ -12,7 +12,7 @@ import torch
 from pame.config import VisionConfig
 from pame.data_modules.faces import write_with_faces
 from pame.dialogue import Dialogue, Media, Turn
-from pame.features.store import Library
+from pame.features.store import FeatureStore
 from support.made_up import random_dialogues, small
 
 # Saves a random checkpoint, and its states for one image as LAVIS's own tutorial computes them.
@@ -52,7 +52,7 @@ def test_a_python_that_lacks_lavis_is_reported(pame, corpus):
 def test_the_real_lavis_from_features_to_replies(pame, corpus, base, tmp_path):
     python, image = os.environ["PAME_LAVIS_PYTHON"], tmp_path / "pictures/d0-0_0.png"
     subprocess.run([python, "-c", REFERENCE, image], check=True)
-    library = Library(VisionConfig("lavis", "random.pth", frames=1, grid=1, lavis_python=python))
+    library = FeatureStore(VisionConfig("lavis", "random.pth", frames=1, grid=1, lavis_python=python))
     dialogue = Dialogue("d", (Turn("A", "yes", media=Media(image)),))
     ours, states = library.pictures("one", "all", [dialogue])(dialogue, 0)(), torch.load("states.pt")
     library.close()

@@ -13,7 +13,7 @@ from pame.config import VisionConfig
 from pame.data_modules.faces import write_with_faces
 from pame.dialogue import Dialogue, Media, Turn
 from pame.features.frames import read_frames
-from pame.features.store import Library
+from pame.features.store import FeatureStore
 from support.made_up import random_dialogues, small
 from support.made_up_media import write_iemocap, write_meld, write_video
 
@@ -31,9 +31,9 @@ PREPARE = """
 import json, re, sys, time
 from pame.cli.arguments import corpus_config
 from pame.data_modules.corpora import open_corpus
-from pame.features.store import Library
+from pame.features.store import FeatureStore
 config = corpus_config(sys.argv[1], None, None, sys.argv[2:])
-library = Library(config.vision)
+library = FeatureStore(config.vision)
 library.encoder
 start, dialogues = time.perf_counter(), open_corpus(config.data).dialogues
 pictures = library.pictures("chats", "all", dialogues).by_turn.values()
@@ -94,7 +94,7 @@ def test_a_long_clip_costs_no_more_than_twice_a_short_one(tmp_path, capsys):
 def test_extraction_keeps_up_with_the_bare_encoder(tmp_path, capsys):
     clip = Media(write_scene(tmp_path / "a.mp4", 3, 720))
     dialogues = [Dialogue("d", (Turn("A", "yes", media=clip),) * 12)]
-    library = Library(VisionConfig(encoder="google/vit-base-patch16-224"))
+    library = FeatureStore(VisionConfig(encoder="google/vit-base-patch16-224"))
     batch = [library.encoder.prepare(frame) for frame in read_frames(clip, 4)] * 4
     library.encoder.states(batch)
     rates = []

@@ -19,7 +19,7 @@ from pame.data_modules.faces import write_with_faces
 from pame.dialogue import Dialogue, Media, Turn
 from pame.errors import UserError
 from pame.features.media import require_most
-from pame.features.store import Library
+from pame.features.store import FeatureStore
 from support.made_up import random_dialogues
 from support.made_up_media import save_vit, write_video
 
@@ -30,8 +30,8 @@ import time
 from pame.cli.main import main
 from pame.features import extract
 from pame.features import shards as store
-extract.SHARD_TURNS, add = 1, store.Store.add
-store.Store.add = lambda *arguments: (add(*arguments), time.sleep(0.1))
+extract.SHARD_TURNS, add = 1, store.Shards.add
+store.Shards.add = lambda *arguments: (add(*arguments), time.sleep(0.1))
 main()
 """
 
@@ -96,7 +96,7 @@ def test_each_turn_gets_its_own_features_however_they_were_batched(tmp_path, vit
         write_video(path, [image] * 5) if number % 2 else image.save(path)
         turns.append(Turn("A", "yes", media=Media(path)))
     dialogue = Dialogue("d", tuple(turns))
-    library = Library(VisionConfig(encoder=vit, frames=3, batch_size=7, workers=3))
+    library = FeatureStore(VisionConfig(encoder=vit, frames=3, batch_size=7, workers=3))
     pictures = library.pictures("mixed", "train", [dialogue])
     alone = [library.encoder.encode([library.encoder.prepare(image)], 2)[0].repeat(3, 1) for image in images]
     distances = torch.tensor(
@@ -108,7 +108,7 @@ def test_each_turn_gets_its_own_features_however_they_were_batched(tmp_path, vit
 
 def test_features_stay_on_disk(corpus, vit):
     dialogues = open_corpus(DataConfig(str(corpus))).dialogues
-    library = Library(VisionConfig(encoder=vit))
+    library = FeatureStore(VisionConfig(encoder=vit))
     picture = library.pictures("chats", "all", dialogues)(dialogues[0], 0)
     assert picture().shape == (4 * 5, 24)
     shutil.rmtree(library.root)

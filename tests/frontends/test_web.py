@@ -17,7 +17,7 @@ from gradio_client import Client, handle_file
 from playwright.sync_api import expect, sync_playwright
 
 from pame import Reply, Responder, UserError
-from pame.frontends.web import desk, uploads, views
+from pame.frontends.web import handlers, uploads, views
 from support import made_up_raters, processes
 from support.llm_server import serving
 from support.made_up_media import write_video
@@ -217,12 +217,15 @@ def test_labels_and_notices_are_escaped():
 
 
 def test_only_the_latest_visits_keep_a_cache(responder):
-    counter, visits = desk.Desk(responder), [desk.Visit() for _ in range(desk.CACHED_VISITS + 2)]
+    counter, visits = (
+        handlers.Handlers(responder),
+        [handlers.Visit() for _ in range(handlers.CACHED_VISITS + 2)],
+    )
     for visit in visits:
         list(counter.send(visit, "red cat", None, None))
     assert [bool(visit.conversation._cache.turns) for visit in visits] == [False] * 2 + [
         True
-    ] * desk.CACHED_VISITS
+    ] * handlers.CACHED_VISITS
     turns = [*visits[0].conversation.turns, *said("no", speakers=["User"])]
     assert list(counter.send(visits[0], "no", None, None))[-1][-1].reply.text == responder.reply(turns).text
 

@@ -7,7 +7,7 @@ import torch
 import transformers
 from tokenizers import ByteLevelBPETokenizer, processors
 
-from pame.data_modules import empathic_conversations as wassa
+from pame.rewriting.corpora import empathic_conversations as wassa
 from pame.sentence_models.meaning import Similarity, words_of
 from pame.sentence_models.trained import ActClassifier, EmpathyScorer
 from support.made_up import WORDS

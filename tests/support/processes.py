@@ -82,7 +82,7 @@ def before_step(step, rank, action):
     original = TrainingModule.training_step
 
     def training_step(module, batch):
-        if (module.global_step, ranks.own()) == (step, rank):
+        if (module.global_step, ranks.rank()) == (step, rank):
             action(module)
         return original(module, batch)
 
@@ -98,7 +98,7 @@ def send_group(number, _):
 
 
 def wait_for_ever(_):
-    Path(f"waiting-{ranks.own()}").write_text(f"{os.getpid()}\n")
+    Path(f"waiting-{ranks.rank()}").write_text(f"{os.getpid()}\n")
     while True:
         time.sleep(0.05)
 
@@ -130,7 +130,7 @@ def closing_like_nccl(then, *arguments):
     destroy = torch.distributed.destroy_process_group
 
     def destroy_together():
-        Path(f"closing-{ranks.own()}").touch()
+        Path(f"closing-{ranks.rank()}").touch()
         while len(list(Path().glob("closing-*"))) < 2:
             time.sleep(0.01)
         destroy()

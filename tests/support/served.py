@@ -8,7 +8,7 @@ from PIL import Image
 
 from pame.config import ModelConfig, VisionConfig
 from pame.encoding.tokenizer import Tokenizer
-from pame.features.store import Library
+from pame.features.store import FeatureStore
 from pame.model import build
 from support.made_up import LABELS, WORDS
 from support.made_up_raters import go_by_rule
@@ -21,9 +21,9 @@ def save_model(folder, base, vit=None, **settings):
     torch.manual_seed(0)
     config, recipe = ModelConfig(base, blocks=2, **settings), None
     if vit:
-        library = Library(VisionConfig(encoder=str(vit), frames=2))
-        config = replace(config, visual_width=library.encoder.tower.config.hidden_size)
-        recipe = library.recipe
+        store = FeatureStore(VisionConfig(encoder=str(vit), frames=2))
+        config = replace(config, visual_width=store.encoder.tower.config.hidden_size)
+        recipe = store.recipe
     bundle = build.from_base(config, LABELS, recipe)
     with torch.no_grad():
         for parameter in bundle.network.parameters():

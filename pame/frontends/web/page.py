@@ -11,8 +11,8 @@ from pame.dialogue import TYPES
 from pame.errors import UserError
 from pame.frontends.caution import CAUTION
 from pame.frontends.web import views
-from pame.frontends.web.desk import Desk, Visit
 from pame.frontends.web.gate import MOST_CALL_BYTES
+from pame.frontends.web.handlers import Handlers, Visit
 from pame.inference.engine import TEXT_ONLY
 from pame.inference.responder import Responder
 from pame.rewriting.rewriter import Rewriter
@@ -27,7 +27,7 @@ Update = dict[Any, Any]
 
 
 def build_page(responder: Responder, rewriter: Rewriter, uploads: Path) -> gr.Blocks:
-    desk = Desk(responder)
+    handlers = Handlers(responder)
     with gr.Blocks(title="PAME", analytics_enabled=False, delete_cache=(600, UPLOAD_SECONDS)) as page:
         visit = gr.State(Visit())
         gr.Markdown(f"# PAME\n{CAUTION}", elem_id="caution")
@@ -72,7 +72,7 @@ def build_page(responder: Responder, rewriter: Rewriter, uploads: Path) -> gr.Bl
             file = Path(files[-1]) if files else None
             note = TEXT_ONLY if file and not responder.sees_pictures else ""
             try:
-                replying = desk.send(own, text, file, None if type_ == GUESS else type_)
+                replying = handlers.send(own, text, file, None if type_ == GUESS else type_)
                 first = next(replying)
                 yield {
                     notice: views.notice(note),
@@ -87,7 +87,7 @@ def build_page(responder: Responder, rewriter: Rewriter, uploads: Path) -> gr.Bl
 
         def on_compare(own: Visit, chosen: list[str]) -> Iterator[str]:
             try:
-                for replies in desk.compare(own, chosen):
+                for replies in handlers.compare(own, chosen):
                     yield views.comparison(own.exchanges[-1].message, replies)
             except UserError as error:
                 yield refusal(error)

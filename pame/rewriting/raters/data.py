@@ -74,7 +74,7 @@ class _TrainingLoader:
         passes = Passes.of(self.config, self.trainer.strategy.root_device)
         for start in range(taken * size, len(order), size):
             step = [self.examples[index] for index in order[start : start + size]]
-            own = _passes(step[ranks.own() :: ranks.count()], passes)
+            own = _passes(step[ranks.rank() :: ranks.world_size()], passes)
             yield Step(own, tokens=sum(len(ids) for ids, _ in step), targets=0, labels=len(step))
 
 

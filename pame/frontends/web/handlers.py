@@ -23,7 +23,7 @@ class Visit:
     asked: int = 0  # how many turns the last reply answered
 
 
-class Desk:
+class Handlers:
     def __init__(self, responder: Responder) -> None:
         self.responder = responder
         self.recent: list[weakref.ref[Conversation]] = []
