@@ -7,40 +7,33 @@ import numpy as np
 import torch
 import transformers
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 from transformers.image_processing_base import ImageProcessingMixin
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
-from pame.errors import UserError, first_line
+from pame.errors import UserError
 from pame.features.encoder import Encoder
+from pame.io.hub import load_model, loading
 
 DEFAULT = "Salesforce/blip-image-captioning-base"
 _CLASSES = {"blip": "BlipForConditionalGeneration", "blip_vision_model": "BlipVisionModel"}
 _EXAMPLE = "facebook/dinov2-small"
+_CURE = f"Set vision.encoder to a folder with a whole copy of it, or to another model such as {_EXAMPLE}."
 
 
 class TransformersEncoder(Encoder):
     def __init__(self, name: str) -> None:
         self.name = name
-        transformers.logging.set_verbosity_error()
-        try:
-            self.tower = _load_tower(name)
+        with loading("vision encoder", name, _CURE) as source:
+            self.tower = _load_tower(source)
             # Pillow's, even beside torchvision, whose resizing gives other pixels.
-            self.processor = AutoImageProcessor.from_pretrained(name, backend="pil")
-            preprocessing = ImageProcessingMixin.get_image_processor_dict(name)[0]
-        except UserError:
-            raise
-        except Exception as error:  # each format of weights has errors of its own
-            raise UserError(
-                f"Cannot load the vision encoder '{name}': {first_line(error)}\n"
-                f"Set vision.encoder to a folder with a copy of it, or to another model such as {_EXAMPLE}."
-            ) from None
+            self.processor = AutoImageProcessor.from_pretrained(source, backend="pil")
+            preprocessing = ImageProcessingMixin.get_image_processor_dict(source)[0]
         # A sum of bit patterns is exact, and survives the library's renaming and fusing of weights.
         used = (weight for key, weight in self.tower.named_parameters() if not key.startswith("pooler."))
         total = sum(int(weight.detach().view(torch.int32).sum()) for weight in used)
-        self.digest = hashlib.sha256(json.dumps([total, preprocessing], sort_keys=True).encode()).hexdigest()[
-            :16
-        ]
+        identity = json.dumps([total, preprocessing], sort_keys=True)
+        self.digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
     def prepare(self, frame: Image.Image) -> np.ndarray:
@@ -67,16 +60,9 @@ def _load_tower(name: str) -> transformers.PreTrainedModel:
     if not isinstance(getattr(getattr(config, "vision_config", config), "patch_size", None), int):
         raise _not_vit(name)
     kind = getattr(transformers, _CLASSES.get(config.model_type, "AutoModel"))
-    model, loading = kind.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
-    prefix = "vision_model." if isinstance(getattr(model, "vision_model", None), nn.Module) else ""
-    if missing := sorted(
-        key for key in loading["missing_keys"] if key.startswith(prefix) and "pooler." not in key
-    ):
-        raise UserError(
-            f"The vision encoder '{name}' lacks {len(missing)} weights, such as {missing[0]}. "
-            "They would be random. Set vision.encoder to a whole checkpoint."
-        )
-    return (model.vision_model if prefix else model).eval()
+    prefix = "vision_model." if hasattr(config, "vision_config") else ""
+    model = load_model(kind, name, needs=lambda key: key.startswith(prefix))
+    return getattr(model, "vision_model", model).eval()
 
 
 def _not_vit(name: str) -> UserError:

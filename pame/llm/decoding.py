@@ -26,21 +26,21 @@ MOST_ROWS, MOST_TOKENS = 32, 16_384  # in a batch, the answers' tokens included
 class Continuation:
     request: Request
     prompt: list[int]
-    words: list[int] = field(default_factory=list)
-    ended: bool = False  # by an end token, which `words` lacks
+    tokens: list[int] = field(default_factory=list)
+    ended: bool = False  # by an end token, which `tokens` lacks
 
     def __post_init__(self) -> None:
         self.random = torch.Generator().manual_seed(self.request.seed)
 
     def take(self, logits: Tensor, stops: Collection[int]) -> bool:
-        """Choose the next word. Returns whether there are more to come."""
+        """Choose the next token. Returns whether there are more to come."""
         if temperature := self.request.temperature:
-            word = int(torch.multinomial((logits / temperature).softmax(0), 1, generator=self.random))
+            token = int(torch.multinomial((logits / temperature).softmax(0), 1, generator=self.random))
         else:
-            word = int(logits.argmax())
-        self.ended = word in stops
-        self.words += [word] * (not self.ended)
-        return not self.ended and len(self.words) < self.request.max_tokens
+            token = int(logits.argmax())
+        self.ended = token in stops
+        self.tokens += [token] * (not self.ended)
+        return not self.ended and len(self.tokens) < self.request.max_tokens
 
 
 @torch.inference_mode()
@@ -65,22 +65,22 @@ def continue_all(model: Any, rows: Sequence[Continuation], stops: Collection[int
                 kept = torch.tensor(going, device=model.device).nonzero()[:, 0]
                 batch, mask = [batch[place] for place in kept.tolist()], mask[kept]
                 cache.batch_select_indices(kept)
-            words = torch.tensor([row.words[-1:] for row in batch], device=model.device)
+            tokens = torch.tensor([row.tokens[-1:] for row in batch], device=model.device)
             positions, mask = mask.sum(1, keepdim=True), pad(mask, (0, 1), value=True)
-            output = model(words, attention_mask=mask, position_ids=positions, cache=cache)
+            output = model(tokens, attention_mask=mask, position_ids=positions, cache=cache)
             logits = output.logits[:, -1]
 
 
 def _continue_alone(model: Any, row: Continuation, stops: Collection[int]) -> Continuation:
-    """Through `generate`, which knows every kind of cache. The row still chooses its words."""
+    """Through `generate`, which knows every kind of cache. The row still chooses its tokens."""
 
     def choose(_: Tensor, logits: Tensor) -> Tensor:
         row.take(logits[0].cpu(), stops)
-        word = min(stops) if row.ended else row.words[-1]
-        return torch.full_like(logits, -torch.inf).index_fill(1, logits.new_tensor([word]).long(), 0)
+        token = min(stops) if row.ended else row.tokens[-1]
+        return torch.full_like(logits, -torch.inf).index_fill(1, logits.new_tensor([token]).long(), 0)
 
     ids = torch.tensor([row.prompt], device=model.device)
-    model.generation_config = GenerationConfig(eos_token_id=sorted(stops) or None)
+    model.generation_config = GenerationConfig(eos_token_id=sorted(stops) or None, pad_token_id=0)
     limit = row.request.max_tokens
     model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=limit, logits_processor=[choose])
     return row
@@ -104,7 +104,7 @@ class _Reader:
         self.layers: list[tuple[Tensor, Tensor]] = []  # the keys and values of `last`
 
     def read(self, prompts: Sequence[list[int]]) -> tuple[Any, Tensor]:
-        """One cache for all, padded on the left, and the logits of each first word."""
+        """One cache for all, padded on the left, and the logits of each first token."""
         caches, logits, longest = [], [], max(map(len, prompts))
         for prompt in prompts:
             shared = len([*takewhile(bool, map(eq, self.last, prompt[:-1]))])

@@ -2,22 +2,22 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 from huggingface_hub import hf_hub_download
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from pame.cpu import speed_up
-from pame.errors import UserError, first_line
-from pame.io.paths import with_home
+from pame.errors import UserError
+from pame.io.hub import load_model, loading
 from pame.llm.chat import Answer, Request
 from pame.llm.decoding import Continuation, continue_all
 
 ZERO_WIDTH_SPACE = "\u200b"
+CURE = "Give --model a Hugging Face id or a folder or, for a model on a server, add --base-url."
 
 
 class LocalModel:
@@ -25,14 +25,10 @@ class LocalModel:
     concurrency = 1
 
     def __init__(self, name: str) -> None:
-        transformers.logging.set_verbosity_error()
-        folder = with_home(name)
-        self.model_name = str(folder) if folder.is_dir() else name
-        with self._loading():
-            self.identity = _folder_identity(folder) if folder.is_dir() else _hub_identity(name)
-            self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(
-                self.model_name, trust_remote_code=False
-            )
+        with loading("chat model", name, CURE) as source:
+            self.model_name = source
+            self.identity = _folder_identity(Path(source)) if Path(source).is_dir() else _hub_identity(source)
+            self.tokenizer: Any = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         if not self.tokenizer.chat_template:
             raise UserError(f"--model: '{name}' has no chat template. Choose an instruction-tuned model.")
 
@@ -40,10 +36,8 @@ class LocalModel:
     def model(self) -> Any:
         """Loaded only once an answer is missing from the cache."""
         device, dtype = ("cuda", "auto") if torch.cuda.is_available() else ("cpu", "float32")
-        with self._loading():
-            model: Any = transformers.AutoModelForCausalLM.from_pretrained(
-                self.model_name, dtype=dtype, trust_remote_code=False
-            )
+        with loading("chat model", self.model_name, CURE) as source:
+            model = load_model(AutoModelForCausalLM, source, dtype=dtype)
             speed_up(model)
             return model.to(device).eval()
 
@@ -58,17 +52,18 @@ class LocalModel:
         rows = []
         for request in requests:
             messages = [{"role": "user", "content": self._as_plain_text(request.prompt)}]
-            chat = self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=True)
-            if limit and (length := len(chat["input_ids"])) + request.max_tokens > limit:
+            chat = self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+            prompt = self.tokenizer.encode(chat, add_special_tokens=False, verbose=False)
+            if limit and (length := len(prompt)) + request.max_tokens > limit:
                 problem = (
                     f"The prompt's {length} tokens and the answer's {request.max_tokens} exceed the {limit} "
                     f"of {self.model_name}. Lower --max-tokens, or choose a model with a longer context."
                 )
                 yield request, Answer("failed", problem=problem)
             else:
-                rows.append(Continuation(request, chat["input_ids"]))
+                rows.append(Continuation(request, prompt))
         for row in continue_all(self.model, rows, stops):
-            text = self.tokenizer.decode(row.words, skip_special_tokens=True)
+            text = self.tokenizer.decode(row.tokens, skip_special_tokens=True)
             yield row.request, Answer.written(text, cut_off=not row.ended)
 
     def _as_plain_text(self, text: str) -> str:
@@ -77,16 +72,6 @@ class LocalModel:
             if token.special:
                 text = text.replace(token.content, token.content[0] + ZERO_WIDTH_SPACE + token.content[1:])
         return text
-
-    @contextmanager
-    def _loading(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # each format of weights has errors of its own
-            raise UserError(
-                f"Cannot load the chat model '{self.model_name}': {first_line(error)}\n"
-                "Give --model a Hugging Face id or a folder or, for a model on a server, add --base-url."
-            ) from None
 
 
 def _folder_identity(folder: Path) -> str:

@@ -8,8 +8,9 @@ from torch.nn.functional import normalize
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from pame.errors import UserError
+from pame.io.hub import load_model, loading
 from pame.io.paths import Name
-from pame.sentence_models.pretrained import Pretrained, loading, whole_model
+from pame.sentence_models.pretrained import Pretrained
 
 PAIRS_AT_ONCE = 512  # whose tokens' states are held in memory
 
@@ -22,7 +23,7 @@ class BertScore:
                 raise UserError(
                     f"--bertscore-layer is {layer}, and {name} has {config.num_hidden_layers} layers."
                 )
-            model = whole_model(AutoModel, source, num_hidden_layers=layer)
+            model = load_model(AutoModel, source, num_hidden_layers=layer)
             # The package gives RoBERTa's first word a space too, and DeBERTa's none.
             options = {"add_prefix_space": True} if config.model_type == "roberta" else {}
             self.pretrained = Pretrained(model, AutoTokenizer.from_pretrained(source, **options))

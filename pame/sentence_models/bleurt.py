@@ -21,9 +21,9 @@ from transformers import (
 )
 from transformers.utils import cached_file
 
-from pame.cpu import speed_up
+from pame.io.hub import load_model, loading
 from pame.io.paths import Name
-from pame.sentence_models.pretrained import LONGEST, by_length, loading, whole_model
+from pame.sentence_models.pretrained import LONGEST, by_length, for_inference
 
 _RENAMED = {
     r"^bleurt\.encoder\.embedding_projection": "rembert.encoder.embedding_hidden_mapping_in",
@@ -38,20 +38,20 @@ class Bleurt:
             fields = json.loads(Path(str(cached_file(source, "config.json"))).read_text())
             if fields.pop("model_type") == "bleurt":
                 config = RemBertConfig(**fields, input_embedding_size=fields["embedding_size"])
-                model = whole_model(
+                model = load_model(
                     RemBertForSequenceClassification, source, config=config, key_mapping=_RENAMED
                 )
                 pieces = SentencePieceProcessor(model_file=cached_file(source, "spm.model"))
                 self.encode, self.first, self.last = pieces.encode, pieces["[CLS]"], pieces["[SEP]"]
             else:
-                model = whole_model(AutoModelForSequenceClassification, source)
+                model = load_model(AutoModelForSequenceClassification, source)
                 tokenizer: Any = AutoTokenizer.from_pretrained(source)
-                self.encode = partial(tokenizer.encode, add_special_tokens=False, split_special_tokens=True)
+                options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+                self.encode = partial(tokenizer.encode, **options)
                 self.first, self.last = tokenizer.cls_token_id, tokenizer.sep_token_id
             if model.config.num_labels != 1:
                 raise ValueError("it gives labels, and not one score")
-        speed_up(model)
-        self.model = model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
+        self.model = for_inference(model)
 
     @torch.inference_mode()
     def scores(self, sources: Sequence[str], rewrites: Sequence[str]) -> list[float]:
@@ -70,4 +70,4 @@ class Bleurt:
         while len(first) + len(second) + 3 > min(LONGEST, self.model.config.max_position_embeddings):
             (first if len(first) > len(second) else second).pop()
         segments = [self.first, *first, self.last], [*second, self.last]
-        return torch.tensor([(word, number, 1) for number, words in enumerate(segments) for word in words])
+        return torch.tensor([(token, number, 1) for number, ids in enumerate(segments) for token in ids])

@@ -82,7 +82,7 @@ def test_a_cached_answer_loads_no_weights(folder, monkeypatch):
 def test_what_is_no_chat_model_is_explained(base, tmp_path):
     with pytest.raises(UserError, match="no chat template"):
         connect(base)
-    with pytest.raises(UserError, match=r"(?s)Cannot load.*--base-url"):
+    with pytest.raises(UserError, match=r"no chat model in .*absent.*--base-url"):
         connect(str(tmp_path / "absent"))
 
 
@@ -107,7 +107,7 @@ def test_a_batch_with_shared_beginnings_is_answered_as_each_alone(kind, monkeypa
             decoding.Continuation(Request("", 9, temperature, 1), prompt) for prompt, temperature in asked
         ]
         assert len(list(decoding.continue_all(model, rows, {2}))) == len(rows)
-        return [row.words + [2] * row.ended for row in rows]
+        return [row.tokens + [2] * row.ended for row in rows]
 
     theirs = [
         model.generate(torch.tensor([p]), max_new_tokens=9, do_sample=False)[0, len(p) :].tolist()

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import re
 import statistics
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -18,6 +19,7 @@ from pame.config import Config, file_layers, flatten, given_layers, merge
 from pame.distributed.trainer import check_validation_interval
 from pame.errors import UserError
 from pame.io.atomic import write_text
+from pame.io.hub import load_model, loading
 from pame.io.paths import with_home
 from pame.rewriting.corpora.empathic_conversations import TOP_SCORE, EmpathicConversations
 from pame.rewriting.corpora.sentences import SentenceCorpus
@@ -26,24 +28,16 @@ from pame.rewriting.raters.data import SentenceDataModule
 from pame.rewriting.raters.module import RaterModule, columns, rater_figures
 from pame.runs.run import Run
 from pame.runs.settings import anchor_paths
-from pame.sentence_models.pretrained import loading
 from pame.sentence_models.trained import FORMAT, ActClassifier, EmpathyScorer
 from pame.training.fitting import Job, Prepared, fit
 
 CORPORA: dict[str, type[SentenceCorpus]] = {"empathy": EmpathicConversations, "acts": Switchboard}
 _FAMILY = ("roberta", "xlm-roberta", "camembert")
-_SETTINGS: tuple[str, ...] = (
-    "seed",
-    "run.",
-    "trainer.",
-    "wandb.",
-    "checkpoint.",
-    "model.base",
-    "model.dropout",
-    "data.root",
+_SETTINGS = re.compile(
+    r"seed|(run|trainer|wandb|checkpoint)\.|model\.(base|dropout)"
+    r"|data\.(root|batch_size|(train|valid)_dialogues)"
+    r"|optim\.(?!(reply|emotion)_weight$)|hardware\.(?!compile$)"
 )
-_SETTINGS += ("data.batch_size", "data.train_dialogues", "data.valid_dialogues", "optim.", "hardware.")
-_NOT_SETTINGS = ("optim.reply_weight", "optim.emotion_weight", "hardware.compile")
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +46,7 @@ def train_rater(kind: str, configs: Sequence[str], overrides: Sequence[str]) -> 
     base = file_layers(kind)
     config, before = merge([*base, *given_layers(configs, overrides, kind)]), flatten(asdict(merge(base)))
     for key, value in flatten(asdict(config)).items():
-        if value != before.get(key) and (key in _NOT_SETTINGS or not key.startswith(_SETTINGS)):
+        if value != before.get(key) and not _SETTINGS.match(key):
             raise UserError(f"{key} is a setting of the dialogue model, and not of `pame {kind} train`.")
     anchor_paths(config)
     run = Run(with_home(config.run.dir or ""))
@@ -95,9 +89,10 @@ def _from_base(config: Config, labels: Sequence[str]) -> tuple[Any, Any]:
     with loading("RoBERTa", config.model.base, "Check model.base.") as source:
         if AutoConfig.from_pretrained(source).model_type not in _FAMILY:
             raise UserError(f"model.base: '{config.model.base}' is no RoBERTa. Try FacebookAI/roberta-base.")
-        model = AutoModelForSequenceClassification.from_pretrained(
+        model = load_model(
+            AutoModelForSequenceClassification,
             source,
-            dtype=torch.float32,
+            needs=lambda key: not key.startswith("classifier."),
             attn_implementation="sdpa",
             id2label=dict(enumerate(labels)),
             label2id={label: number for number, label in enumerate(labels)},
