@@ -1,11 +1,19 @@
 """The options of the commands that ask a chat model, or use the raters."""
 
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import wraps
+from inspect import signature
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pame.rewriting.methods import FOR_CHAT_MODEL, WITH_ACT, WITHOUT_ACT
+from pame.rewriting.methods import CHAT_MODEL, FOR_CHAT_MODEL, WITH_ACT, WITHOUT_ACT
+from pame.sentence_models import defaults
+
+if TYPE_CHECKING:
+    from pame.rewriting.rewriter import Rewriter
 
 ChatModel = Annotated[
     str, typer.Option("--model", help="A Hugging Face id or folder, or a model's name at --base-url.")
@@ -33,7 +41,40 @@ PromptFolder = Annotated[Path | None, typer.Option(help="A folder with prompts o
 Seed = Annotated[int, typer.Option(min=0, max=2**24, help="For what is sampled.")]
 MeaningModel = Annotated[str, typer.Option(help="The guard's sentence encoder.")]
 NameModel = Annotated[str, typer.Option(help="The guard's finder of names.")]
-RewritingModel = Annotated[
-    str, typer.Option(help="The chat model that rewrites, as --model of `pame rewrite`.")
-]
 Cache = Annotated[bool, typer.Option(help="Keep the chat model's answers on disk, so that a batch resumes.")]
+
+
+@dataclass(frozen=True)
+class RewriterOptions:
+    """Those of a command that rewrites on the side."""
+
+    rewrite_model: Annotated[
+        str, typer.Option(help="The chat model that rewrites, as --model of `pame rewrite`.")
+    ] = CHAT_MODEL
+    method: MethodName = None
+    base_url: BaseUrl = None
+    key_env: KeyEnv = None
+    scorer: Scorer = defaults.SCORER
+    classifier: Classifier = defaults.CLASSIFIER
+    meaning_model: MeaningModel = defaults.MEANING_MODEL
+    name_model: NameModel = defaults.NAME_MODEL
+
+    def rewriter(self, cache: bool) -> "Rewriter":
+        from pame.rewriting.rewriter import Rewriter
+
+        options = asdict(self)
+        return Rewriter(options.pop("rewrite_model"), cache=cache, **options)
+
+
+def with_rewriter_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer reads options from a signature, so show it each field in place of the parameter `rewriting`."""
+    fields, parameters = signature(RewriterOptions).parameters, list(signature(command).parameters.values())
+    place = [parameter.name for parameter in parameters].index("rewriting")
+    parameters[place : place + 1] = fields.values()
+
+    @wraps(command)
+    def gathering(**given: Any) -> None:
+        command(rewriting=RewriterOptions(**{name: given.pop(name) for name in fields}), **given)
+
+    gathering.__signature__ = signature(command).replace(parameters=parameters)  # type: ignore[attr-defined]
+    return gathering

@@ -1,6 +1,7 @@
 """Loading a model that the user names by a folder or by a Hugging Face Hub id."""
 
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 from pame.errors import UserError, first_line
 from pame.io.paths import Name, with_home
+from pame.io.versioned import read_versioned
 
 _ID = re.compile(r"(\w[\w.-]*)(/[\w.-]+)?", re.ASCII)
 
@@ -19,6 +21,11 @@ def is_hub_id(name: Name, bare: bool = False) -> bool:
     """
     match = _ID.fullmatch(name) if isinstance(name, str) else None
     return bool(match and (bare or match[2]) and match[1] != "checkpoints" and not Path(match[1]).is_dir())
+
+
+def is_unfinished_run(name: Name) -> bool:
+    record = with_home(name) / "run.json"
+    return record.exists() and not read_versioned(record, sys.maxsize).get("finished")
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """What is asked of a chat model and what comes back, wherever the model runs."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, runtime_checkable
@@ -8,6 +9,8 @@ CONCURRENCY = 4  # requests at a time to an endpoint
 TIMEOUT = 120  # seconds for each attempt
 
 Status = Literal["complete", "cut_off", "empty", "refused", "failed"]
+
+_THOUGHTS = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,11 @@ class Answer:
     def written(text: str, cut_off: bool) -> "Answer":
         text = text.lstrip() if cut_off else text.strip()  # a final line break shows that a line is whole
         return Answer("cut_off" if cut_off else "complete" if text else "empty", text)
+
+    @property
+    def without_thoughts(self) -> str:
+        """The text after a reasoning model's opening `<think>` block, and none if that never ends."""
+        return _THOUGHTS.sub("", self.text).lstrip()
 
 
 class UnavailableError(Exception):

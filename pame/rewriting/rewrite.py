@@ -11,7 +11,6 @@ from pame.rewriting.bank import Example
 Status = Literal["rewritten", "cut_off", "kept", "copied", "empty", "refused", "failed"]
 
 TOPICAL_WORDS = 5  # a shorter example, such as a greeting, suits any source of its act
-_THOUGHT = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
 _PREAMBLE = re.compile(
     r"\A((sure|certainly|of course|okay)\b.{0,120}|"
     r".{0,160}\b(rewrit|reword|rephras|empathetic).{0,120}):\**\s*\n",
@@ -45,7 +44,7 @@ def read_answer(
     """The rewrite on one line, its status and the reason for that."""
     if answer.status == "failed":
         return None, "failed", answer.problem
-    text, is_whole = _without_talk(answer.text)
+    text, is_whole = _without_talk(answer.without_thoughts)
     if answer.status == "refused" or _declines(text, source):
         return None, "refused", f"The model declined. {text[:200]}".strip()
     if any(_copies(text, source, example) for example in shown):
@@ -57,7 +56,7 @@ def read_answer(
 
 def _without_talk(text: str) -> tuple[str, bool]:
     """Also whether the rewrite is seen to end: before a remark or a further input, or at a closing quote."""
-    text, *more = _REMARK.split(_PREAMBLE.sub("", _THOUGHT.sub("", text).strip()), maxsplit=1)
+    text, *more = _REMARK.split(_PREAMBLE.sub("", text.strip()), maxsplit=1)
     quoted = _QUOTED.match(text := _LABEL.sub("", text.strip()))
     return " ".join((quoted[1] if quoted else text).split()), bool(more or (quoted and quoted[2]))
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from pame.errors import UserError
 from pame.io.paths import Name, with_home
@@ -92,9 +92,10 @@ class Rewriter:
         done = iter(_guarded(chooser, drafts) if chooser else (own[0] for own in drafts))
         return [row if row.reason else next(done) for row in rows]
 
-    def _load_for_guard(self) -> tuple["Guard", Client]:
-        """For a command that should name a mistake before its other work."""
-        return self._guard, self._client
+    def load_guarded(self) -> Self:
+        """Load what a guarded rewrite needs now, to name a mistake before other work is done."""
+        _ = self._guard, self._client
+        return self
 
     def _begun(self, text: str, act: str | None) -> Rewrite:
         usual = methods.FOR_CHAT_MODEL if self.model == methods.CHAT_MODEL else methods.WITHOUT_ACT

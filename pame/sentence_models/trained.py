@@ -1,7 +1,6 @@
 """The two raters that PAME trains. Any Hugging Face sequence classifier of the same kind will do too."""
 
 import logging
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,8 +9,9 @@ from torch import Tensor
 from transformers import AutoModelForSequenceClassification
 
 from pame.errors import UserError
-from pame.io.paths import Name, with_home
-from pame.io.versioned import check_format, read_versioned
+from pame.io.hub import is_unfinished_run
+from pame.io.paths import Name
+from pame.io.versioned import check_format
 from pame.sentence_models.acts import NAMES, NO_ACT, paper_act
 from pame.sentence_models.defaults import ACT_THRESHOLD, CLASSIFIER, SCORER
 from pame.sentence_models.pretrained import Pretrained
@@ -22,17 +22,22 @@ USUAL_TOP_SCORE = 5
 log = logging.getLogger(__name__)
 
 
+class NoRaterError(UserError):
+    """The rater has yet to be trained, or what was named is none."""
+
+
 class Rater:
     def __init__(self, what: str, name: Name, command: str, option: str) -> None:
         self.cure = (
             f"Train one with `{command}` or `make raters`, or give a run, a folder or a Hub id as {option}."
         )
-        self.pretrained = Pretrained.load(AutoModelForSequenceClassification, what, name, self.cure)
+        try:
+            self.pretrained = Pretrained.load(AutoModelForSequenceClassification, what, name, self.cure)
+        except UserError as error:
+            raise NoRaterError(str(error)) from None
         self.config = self.pretrained.model.config
         check_format(Path(name), getattr(self.config, "pame_format", FORMAT), FORMAT)
-        if (record := with_home(name) / "run.json").exists() and not read_versioned(record, sys.maxsize).get(
-            "finished"
-        ):
+        if is_unfinished_run(name):
             log.warning("Warning: the %s in %s is unfinished. Repeat `%s` to go on.", what, name, command)
         self.labels = [self.config.id2label[number] for number in range(self.config.num_labels)]
 
@@ -46,7 +51,7 @@ class EmpathyScorer(Rater):
     def __init__(self, name: Name = SCORER) -> None:
         super().__init__("empathy scorer", name, "pame empathy train", "--scorer")
         if len(self.labels) != 1:
-            raise UserError(f"{name} gives {len(self.labels)} labels, and not one score. {self.cure}")
+            raise NoRaterError(f"{name} gives {len(self.labels)} labels, and not one score. {self.cure}")
         self.top_score: float = getattr(self.config, "pame_top_score", USUAL_TOP_SCORE)
 
     def scores(self, texts: Sequence[str]) -> list[float]:
@@ -56,9 +61,9 @@ class EmpathyScorer(Rater):
 class ActClassifier(Rater):
     def __init__(self, name: Name = CLASSIFIER, threshold: float = ACT_THRESHOLD) -> None:
         super().__init__("dialog-act classifier", name, "pame acts train", "--classifier")
-        self.threshold, self.own_acts = threshold, [paper_act(label) or NO_ACT for label in self.labels]
-        if len(set(self.own_acts)) < 2:
-            raise UserError(
+        self.threshold, self.label_acts = threshold, [paper_act(label) or NO_ACT for label in self.labels]
+        if len(set(self.label_acts)) < 2:
+            raise NoRaterError(
                 f"The labels of {name}, such as {self.labels[0]}, are no dialog acts. {self.cure}"
             )
 
@@ -70,7 +75,7 @@ class ActClassifier(Rater):
             if self.config.problem_type == "multi_label_classification"
             else logits.softmax(1)
         )
-        joined = chances @ torch.eye(len(acts))[[acts.index(act) for act in self.own_acts]]
+        joined = chances @ torch.eye(len(acts))[[acts.index(act) for act in self.label_acts]]
         return [(acts[int(row.argmax())], min(1.0, row.max().item())) for row in joined]
 
     def acts(self, texts: Sequence[str]) -> list[str]:

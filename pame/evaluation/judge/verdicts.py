@@ -8,7 +8,6 @@ from pame.llm.chat import Answer
 _LABEL = r"(?:(?:answer|score|rating|verdict|empathy|coherence|fluency) ?: ?)?"
 RATING = re.compile(_LABEL + r"([1-5])(?: ?/ ?5| out of 5)?")
 CHOICE = re.compile(_LABEL + r"(?:reply )?(a|b|tie)")
-_THOUGHTS = re.compile(r"\A<think>.*?</think>", re.DOTALL)
 _DECORATION = re.compile(r"""[*_`"']""")
 
 
@@ -23,7 +22,7 @@ def read_verdict(answer: Answer, form: re.Pattern[str]) -> Reading:
     """The first line must be a verdict and no more, and no later line may be a different one."""
     if answer.status not in ("complete", "cut_off"):
         return Reading(None, answer.status, answer.text or answer.problem)
-    lines = _THOUGHTS.sub("", answer.text).lstrip().split("\n")
+    lines = answer.without_thoughts.split("\n")
     if answer.status == "cut_off":
         lines.pop()  # "4" may have been on its way to "4.5"
     matches = [form.fullmatch(_DECORATION.sub("", line).strip().removesuffix(".").lower()) for line in lines]

@@ -16,6 +16,7 @@ from pame.frontends.web.handlers import Handlers, Visit
 from pame.inference.engine import TEXT_ONLY
 from pame.inference.responder import Responder
 from pame.rewriting.rewriter import Rewriter
+from pame.sentence_models.trained import NoRaterError
 
 GUESS = "Guess it"
 COMPARED = ["ENFP", "ISTJ", "ESTP", "INFJ"]
@@ -46,7 +47,7 @@ def build_page(responder: Responder, rewriter: Rewriter, uploads: Path) -> gr.Bl
                 )
             with gr.Column(scale=2):
                 perception = gr.HTML(views.perception(None), elem_id="perception")
-                own_type = gr.Dropdown([GUESS, *TYPES], label="Your type")
+                user_type = gr.Dropdown([GUESS, *TYPES], label="Your type")
                 restart = gr.Button("New conversation")
         with gr.Tab("Compare types"):
             types = gr.CheckboxGroup(
@@ -97,7 +98,7 @@ def build_page(responder: Responder, rewriter: Rewriter, uploads: Path) -> gr.Bl
             try:
                 yield views.rewrite(rewriter.rewrite(text or "", guard=guard))
             except UserError as error:
-                untrained = guard and " train`" in str(error)
+                untrained = guard and isinstance(error, NoRaterError)
                 yield refusal(error) + views.notice("Until then, untick the guard." * untrained)
 
         def on_restart() -> tuple[Visit, str, str, str, str]:
@@ -106,7 +107,7 @@ def build_page(responder: Responder, rewriter: Rewriter, uploads: Path) -> gr.Bl
         shown = [transcript, perception, notice, comparison]
         message.submit(
             on_send,
-            [visit, message, own_type],
+            [visit, message, user_type],
             [message, *shown],
             api_name="send",
             trigger_mode="multiple",
