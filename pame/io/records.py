@@ -1,4 +1,4 @@
-"""Flat JSON objects, one a line or all in a list, and the text in their fields."""
+"""Flat records, as JSON objects or a table's rows, and the text in their fields."""
 
 import json
 import re
@@ -9,9 +9,19 @@ from typing import Any
 
 from pame.errors import UserError
 from pame.io.dialogues import MAX_CHARACTERS
+from pame.io.table import read_table
 from pame.io.text import clean_text, read_text
 
 Records = Iterator[tuple[str, Mapping[str, Any]]]  # each with its file and line
+
+
+def numbered_lines(file: object, text: str) -> dict[str, str]:
+    """Those that are not blank, by their file and line."""
+    return {f"{file}, line {n}": line for n, line in enumerate(text.split("\n"), start=1) if line.strip()}
+
+
+def table_records(path: Path, columns: Sequence[str], optional: Sequence[str]) -> Records:
+    return ((row.where, row.cells) for row in read_table(path, columns, optional=optional))
 
 
 def json_records(path: Path, keys: Sequence[str], example: str) -> Records:
@@ -21,8 +31,8 @@ def json_records(path: Path, keys: Sequence[str], example: str) -> Records:
         listed = _parse(str(path), text, keys, example)
         items = {f"{path}, item {n}": item for n, item in enumerate(listed, start=1)}
     else:
-        lines = {f"{path}, line {n}": line for n, line in enumerate(text.split("\n"), start=1)}
-        items = {where: _parse(where, line, keys, example) for where, line in lines.items() if line.strip()}
+        lines = numbered_lines(path, text)
+        items = {where: _parse(where, line, keys, example) for where, line in lines.items()}
     for where, item in items.items():
         if not isinstance(item, dict):
             raise UserError(f"{where}: expected an object in braces, like {example}")

@@ -2,20 +2,23 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pame.errors import UserError
 from pame.io.dialogue_table import TABLES, refuse_workbook
-from pame.io.records import Records, id_in, json_records, text_in
-from pame.io.table import SEPARATORS, read_table
+from pame.io.records import Records, id_in, json_records, table_records, text_in
+from pame.io.table import SEPARATORS
 from pame.io.text import read_text
 
 KEYS = ("reply", "id", "reference", "context", "emotion", "personality")
 EXAMPLE = '{"id": "d1:1", "reply": "Well done!", "reference": "Congratulations!"}'
 _JSON_OR_HEADER = re.compile(rf'\s*(\[\s*)?{{\s*"|(.*[{SEPARATORS}])?"?reply"?\s*([{SEPARATORS}]|$)', re.I)
+IDS_NAMED = 5  # in a message
+
+Context = tuple[tuple[str, str], ...]  # each turn's speaker, which may be empty, and text
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +29,7 @@ class SystemReply:
     id: str  # without one in the file, its number among the replies, from 1
     text: str  # on one line; empty if the system said nothing
     reference: str | None = None
-    context: tuple[tuple[str, str], ...] = ()  # speaker, which may be empty, and text
+    context: Context = ()
     emotion: str | None = None
     personality: str | None = None
     verbatim: str = field(default="", compare=False)  # the text before repair, whose words `evaluate` counts
@@ -61,11 +64,16 @@ def read_replies(path: Path, split: str = "test") -> list[SystemReply]:
     return list(replies.values())
 
 
+def some_ids(ids: Sequence[str]) -> str:
+    more = f" and {len(ids) - IDS_NAMED:,} more" if len(ids) > IDS_NAMED else ""
+    return ", ".join(map(repr, ids[:IDS_NAMED])) + more
+
+
 def _rows(path: Path) -> Records:
     suffix = path.suffix.lower()
     refuse_workbook(path)
     if suffix in TABLES:
-        return ((row.where, row.cells) for row in read_table(path, KEYS[:1], optional=KEYS[1:]))
+        return table_records(path, KEYS[:1], KEYS[1:])
     if suffix in (".jsonl", ".json"):
         return json_records(path, KEYS, EXAMPLE)
     if suffix == ".txt":
@@ -102,7 +110,7 @@ def _reply(where: str, id: str, fields: Mapping[str, Any]) -> SystemReply:
     )
 
 
-def _context(where: str, turns: object) -> tuple[tuple[str, str], ...]:
+def _context(where: str, turns: object) -> Context:
     """Text with a turn on each line, or a list of texts or of objects with `speaker` and `text`."""
     if isinstance(turns, str):
         turns = [line for line in turns.split("\n") if line.strip()]

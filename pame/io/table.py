@@ -42,11 +42,13 @@ def read_table(
     quoted: bool = True,
     unnamed: int = 0,
     cure: str = "",
+    by_row: bool = False,
 ) -> Iterator[Row]:
     """The named columns of each row that is not empty. The header is the first line that names all `columns`.
 
     Unless `quoted`, a double quote is an ordinary character. A row may end in `unnamed` further cells.
-    `cure` ends the message for a missing column.
+    `cure` ends the message for a missing column. With `by_row`, a row is placed by its number in a
+    spreadsheet, which is not its line once cells hold line breaks.
     """
     lines = [line + "\n" for line in read_text(path).split("\n")]
     csv.field_size_limit(MAX_CELL)
@@ -59,14 +61,12 @@ def read_table(
     names = {_fold(column) for column in columns}
     line = start + 1
     try:
-        for cells in reader:
+        for number, cells in enumerate(reader, start + 1):
             spanned = [text for text in lines[line - 1 : start + reader.line_num] if not text.isspace()]
-            where, line = f"{path}, line {line}", start + reader.line_num + 1
-            if (
-                len(spanned) > 1
-                and len(header) > 1
-                and all(text.count(separator) == len(header) - 1 for text in spanned)
-            ):
+            where = f"{path}, row {number}" if by_row else f"{path}, line {line}"
+            line = start + reader.line_num + 1
+            like_rows = all(text.count(separator) == len(header) - 1 for text in spanned)
+            if len(spanned) > 1 and len(header) > 1 and like_rows:
                 raise UserError(
                     f"{where}: a double quote joins {len(spanned)} lines into one row, though each could be "
                     "a row. Remove the stray quote, or the line break in the text."

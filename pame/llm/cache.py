@@ -34,13 +34,3 @@ class AnswerCache:
         fields = asdict(request) | {"temperature": float(request.temperature)}
         digest = hashlib.sha256(json.dumps([self.identity, fields], sort_keys=True).encode()).hexdigest()
         return self.folder / digest[:2] / f"{digest[2:]}.json"
-
-
-class NoCache:
-    """For texts that must leave no trace on the disk."""
-
-    def get(self, request: Request) -> None:
-        return None
-
-    def put(self, request: Request, answer: Answer) -> None:
-        pass

@@ -7,7 +7,7 @@ from multiprocessing.pool import ThreadPool
 from tqdm import tqdm
 
 from pame.errors import UserError, needing_extra
-from pame.llm.cache import AnswerCache, NoCache
+from pame.llm.cache import AnswerCache
 from pame.llm.chat import CONCURRENCY, TIMEOUT, Answer, Backend, Batching, Request, UnavailableError
 
 OUTAGE = 8  # requests in a row that find the model unavailable, after which no more are sent
@@ -43,23 +43,23 @@ def connect(
 class Client:
     def __init__(self, backend: Backend, cache: bool = True) -> None:
         self.backend = backend
-        self.cache = AnswerCache(backend.identity) if cache else NoCache()
+        self.cache = AnswerCache(backend.identity) if cache else None  # for texts that must leave no trace
 
     def ask(self, requests: Sequence[Request]) -> list[Answer]:
         """An answer for each request, in order. All but the failed ones are cached as they arrive."""
         distinct = dict.fromkeys(requests)
-        answers = {request: answer for request in distinct if (answer := self.cache.get(request))}
+        cached = {request: self.cache.get(request) for request in distinct} if self.cache else {}
+        answers = {request: answer for request, answer in cached.items() if answer}
         new = [request for request in distinct if request not in answers]
         level = logging.INFO if len(distinct) > 1 else logging.DEBUG
         log.log(level, "Answers: %d in the cache, %d to ask for.", len(answers), len(new))
         arriving = _Batch(self.backend, self.cache).answers(new)
-        for request, answer in tqdm(arriving, "Asking", len(new), leave=False, unit="answer", disable=None):
-            answers[request] = answer
+        answers.update(iter(tqdm(arriving, "Asking", len(new), leave=False, unit="answer", disable=None)))
         return [answers[request] for request in requests]
 
 
 class _Batch:
-    def __init__(self, backend: Backend, cache: AnswerCache | NoCache) -> None:
+    def __init__(self, backend: Backend, cache: AnswerCache | None) -> None:
         self.backend, self.cache = backend, cache
         self.unavailable = 0  # in a row
         self.stopped = ""  # why no more requests are sent
@@ -77,7 +77,7 @@ class _Batch:
             yield from pool.imap_unordered(lambda request: (request, self._answer(request)), requests)
 
     def _keep(self, request: Request, answer: Answer) -> None:
-        if answer.status != "failed":
+        if self.cache and answer.status != "failed":
             self.cache.put(request, answer)
 
     def _answer(self, request: Request) -> Answer:

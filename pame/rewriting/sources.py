@@ -9,8 +9,8 @@ from typing import Any
 
 from pame.errors import UserError
 from pame.io.dialogue_table import TABLES, refuse_workbook
-from pame.io.records import id_in, json_records, text_in, verbatim_in
-from pame.io.table import SEPARATORS, columns_among, read_table
+from pame.io.records import id_in, json_records, numbered_lines, table_records, text_in, verbatim_in
+from pame.io.table import SEPARATORS, columns_among
 from pame.io.text import read_text
 from pame.sentence_models.acts import known_act
 
@@ -43,23 +43,18 @@ def read_sources(path: Path, column: str | None = None) -> list[Source]:
     refuse_workbook(path)
     if path.suffix.lower() in TABLES:
         name = column or _text_column(path, columns_among(path, TEXT_COLUMNS))
-        rows = [(row.where, row.cells) for row in read_table(path, [name], optional=FURTHER)]
-        return _sources(path, rows, name)
+        return _sources(path, list(table_records(path, [name], FURTHER)), name)
     if path.suffix.lower() in (".jsonl", ".json"):
         records = list(json_records(path, FURTHER, EXAMPLE))
         keys = {key for _, fields in records for key in fields} or {"source"}
-        name = (
-            column.strip().casefold()
-            if column
-            else _text_column(path, [own for own in TEXT_COLUMNS if own in keys])
-        )
+        found = [name for name in TEXT_COLUMNS if name in keys]
+        name = column.strip().casefold() if column else _text_column(path, found)
         if ignored := keys.difference(FURTHER, [name]):
             log.warning("%s: ignoring the keys %s.", path, ", ".join(map(repr, sorted(ignored))))
         return _sources(path, records, name)
     if column:
         raise UserError(f"--column is for a .csv, .tsv or .jsonl file, and {path} is read as plain text.")
-    lines = [(f"{path}, line {n}", line.strip()) for n, line in enumerate(read_text(path).split("\n"), 1)]
-    lines = [(where, line) for where, line in lines if line]
+    lines = [(where, line.strip()) for where, line in numbered_lines(path, read_text(path)).items()]
     if lines and _JSON_OR_HEADER.match(lines[0][1][:200]):
         raise UserError(f"{lines[0][0]} is JSON or a header, not a sentence. Name the file .jsonl or .csv.")
     return _sources(path, [(where, {"source": line}) for where, line in lines], "source")
@@ -68,9 +63,8 @@ def read_sources(path: Path, column: str | None = None) -> list[Source]:
 def read_pairs(path: Path) -> list[Source]:
     refuse_workbook(path)
     needed, further = ("source", "rewrite"), (*FURTHER, *WRITTEN)
-    records: list[tuple[str, Mapping[str, Any]]]
     if path.suffix.lower() in TABLES:
-        records = [(row.where, row.cells) for row in read_table(path, needed, optional=further)]
+        records = list(table_records(path, needed, further))
     else:
         records = list(json_records(path, (*needed, *further), PAIR_EXAMPLE))
     for where, fields in records:

@@ -276,7 +276,7 @@ def test_a_sheet_counts_once_and_two_versions_of_it_are_refused(sheets, results,
     rows[4][-1] = 2
     save("back/copy.xlsx", rows)
     message = pame("survey", "import", "survey", "back", fails=True)
-    assert re.search(r"rater1-rating.csv, line \d+: fluency is .*copy.xlsx, tab Sheet, row 5", message)
+    assert re.search(r"rater1-rating.csv, row 5: fluency is .*copy.xlsx, tab Sheet, row 5", message)
 
 
 def test_an_edited_reply_is_reported_and_its_answers_count(sheets, results, caplog):
@@ -284,7 +284,7 @@ def test_an_edited_reply_is_reported_and_its_answers_count(sheets, results, capl
     rows[2][2] = "Err:509"
     save("back/rater1-rating.csv", rows)
     assert results("back") == clean
-    assert "line 3: the text under reply was changed" in caplog.text
+    assert "row 3: the text under reply was changed" in caplog.text
 
 
 def test_blanks_are_counted_and_never_become_marks(sheets, results, caplog):

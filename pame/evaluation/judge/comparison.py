@@ -7,16 +7,12 @@ from dataclasses import dataclass
 from scipy.stats import binomtest
 
 from pame.evaluation.judge.items import Item
-from pame.evaluation.judge.prompts import ASPECTS, comparison_prompt
+from pame.evaluation.judge.prompts import ASPECTS, prompt
 from pame.evaluation.judge.verdicts import CHOICE, Reading, read_verdict
 from pame.llm.chat import Request
 from pame.llm.client import Client
 
-_OUTCOMES: dict[tuple[str | None, str | None], str] = {
-    ("a", "b"): "win",
-    ("b", "a"): "lose",
-    ("tie", "tie"): "tie",
-}
+_OUTCOMES = {("a", "b"): "win", ("b", "a"): "lose", ("tie", "tie"): "tie"}
 
 
 @dataclass(frozen=True)
@@ -41,9 +37,9 @@ class ComparisonSummary:
 def compare(items: Sequence[Item], client: Client, max_tokens: int) -> list[Comparison]:
     questions = [(item, aspect) for item in items for aspect in ASPECTS]
     requests = [
-        Request(comparison_prompt(aspect, item.context, *order), max_tokens)
+        Request(prompt("compare", aspect, item.context, a=a, b=b), max_tokens)
         for item, aspect in questions
-        for order in (item.replies, item.replies[::-1])
+        for a, b in (item.replies, item.replies[::-1])
     ]
     readings = [read_verdict(answer, CHOICE) for answer in client.ask(requests)]
     return [
@@ -53,15 +49,15 @@ def compare(items: Sequence[Item], client: Client, max_tokens: int) -> list[Comp
 
 
 def _outcome(forward: Reading, swapped: Reading) -> str | None:
-    if forward.missing or swapped.missing:
+    if not (forward.verdict and swapped.verdict):
         return None
     return _OUTCOMES.get((forward.verdict, swapped.verdict), "orders_disagree")
 
 
 def summarise_comparisons(comparisons: Sequence[Comparison], aspect: str) -> ComparisonSummary:
-    own = [comparison for comparison in comparisons if comparison.aspect == aspect]
-    counts = Counter(comparison.outcome for comparison in own if comparison.outcome)
-    reasons = (comparison.readings[0].missing or comparison.readings[1].missing for comparison in own)
+    comparisons = [comparison for comparison in comparisons if comparison.aspect == aspect]
+    counts = Counter(comparison.outcome for comparison in comparisons if comparison.outcome)
+    reasons = (comparison.readings[0].missing or comparison.readings[1].missing for comparison in comparisons)
     decided = counts["win"] + counts["lose"]
     return ComparisonSummary(
         compared=counts.total(),

@@ -6,10 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pame.errors import UserError
-from pame.io.replies import SystemReply, read_replies
-
-Context = tuple[tuple[str, str], ...]  # speaker and text
-NAMED_IDS = 5  # in a message
+from pame.io.replies import Context, SystemReply, read_replies, some_ids
 
 
 @dataclass(frozen=True)
@@ -29,12 +26,9 @@ def read_items(paths: Sequence[Path]) -> list[Item]:
 
 def sample_items(items: Sequence[Item], size: int) -> list[Item]:
     """Chosen by id alone, so systems get the same sample, and a larger one contains a smaller."""
-    chosen = set(sorted((item.id for item in items), key=_shuffled_place)[:size])
+    shuffled = sorted((item.id for item in items), key=lambda id: hashlib.sha256(id.encode()).digest())
+    chosen = set(shuffled[:size])
     return [item for item in items if item.id in chosen]
-
-
-def _shuffled_place(id: str) -> bytes:
-    return hashlib.sha256(id.encode()).digest()
 
 
 def _item(replies: list[SystemReply]) -> Item:
@@ -49,14 +43,16 @@ def _item(replies: list[SystemReply]) -> Item:
 def _check_ids(paths: Sequence[Path], first: dict[str, SystemReply], second: dict[str, SystemReply]) -> None:
     unmatched = ([id for id in first if id not in second], [id for id in second if id not in first])
     if any(unmatched):
-        sides = (f"Only {path} has {_some(ids)}." for path, ids in zip(paths, unmatched, strict=True) if ids)
+        sides = (
+            f"Only {path} has {some_ids(ids)}." for path, ids in zip(paths, unmatched, strict=True) if ids
+        )
         raise UserError(f"The ids differ. {' '.join(sides)} Give both systems' replies to the same turns.")
 
 
 def _check_contexts(first: dict[str, SystemReply], second: dict[str, SystemReply]) -> None:
     if ids := [id for id in first if _differ(first[id].context, second[id].context)]:
         raise UserError(
-            f"The contexts differ for {_some(ids)}: see {first[ids[0]].where} and {second[ids[0]].where}. "
+            f"The contexts differ for {some_ids(ids)}: see {first[ids[0]].where} and {second[ids[0]].where}. "
             "Give an id the same context in both, or leave `context` out of one."
         )
 
@@ -71,8 +67,3 @@ def _same_turn(first: tuple[str, str], second: tuple[str, str]) -> bool:
     """A turn with no speaker may leave the name out, or open its text with it."""
     (absent, bare), (speaker, text) = sorted((first, second))
     return first == second or (not absent and bare in (text, f"{speaker}: {text}"))
-
-
-def _some(ids: list[str]) -> str:
-    more = f" and {len(ids) - NAMED_IDS:,} more" if len(ids) > NAMED_IDS else ""
-    return ", ".join(map(repr, ids[:NAMED_IDS])) + more

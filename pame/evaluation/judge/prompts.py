@@ -5,20 +5,13 @@ from functools import cache
 from importlib.resources import files
 from string import Template
 
-from pame.evaluation.judge.items import Context
+from pame.io.replies import Context
 
 ASPECTS = ("empathy", "coherence", "fluency")
 
 
-def rating_prompt(aspect: str, context: Context, reply: str) -> str:
-    return _fill("rate", aspect, context, reply=reply)
-
-
-def comparison_prompt(aspect: str, context: Context, a: str, b: str) -> str:
-    return _fill("compare", aspect, context, a=a, b=b)
-
-
-def _fill(task: str, aspect: str, context: Context, **replies: str) -> str:
+def prompt(task: str, aspect: str, context: Context, **replies: str) -> str:
+    """`rate` takes a `reply`, and `compare` takes `a` and `b`."""
     turns = (f"{speaker}: {_quote(text)}" if speaker else _quote(text) for speaker, text in context)
     return Template(_wording(task)).substitute(
         {name: _quote(text) for name, text in replies.items()},

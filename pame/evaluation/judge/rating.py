@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 
 from pame.evaluation.judge.items import Item
-from pame.evaluation.judge.prompts import ASPECTS, rating_prompt
+from pame.evaluation.judge.prompts import ASPECTS, prompt
 from pame.evaluation.judge.verdicts import RATING, Reading, read_verdict
 from pame.llm.chat import Request
 from pame.llm.client import Client
@@ -30,8 +30,8 @@ class RatingSummary:
 
 def rate(items: Sequence[Item], client: Client, max_tokens: int) -> list[Rating]:
     questions = [(item, aspect) for item in items for aspect in ASPECTS]
-    prompts = (rating_prompt(aspect, item.context, *item.replies) for item, aspect in questions)
-    answers = client.ask([Request(prompt, max_tokens) for prompt in prompts])
+    prompts = (prompt("rate", aspect, item.context, reply=item.replies[0]) for item, aspect in questions)
+    answers = client.ask([Request(text, max_tokens) for text in prompts])
     readings = (read_verdict(answer, RATING) for answer in answers)
     return [
         Rating(item.id, aspect, int(reading.verdict) if reading.verdict else None, (reading,))
@@ -40,11 +40,11 @@ def rate(items: Sequence[Item], client: Client, max_tokens: int) -> list[Rating]
 
 
 def summarise_ratings(ratings: Sequence[Rating], aspect: str) -> RatingSummary:
-    own = [rating for rating in ratings if rating.aspect == aspect]
-    scores = [rating.score for rating in own if rating.score is not None]
+    ratings = [rating for rating in ratings if rating.aspect == aspect]
+    scores = [rating.score for rating in ratings if rating.score is not None]
     return RatingSummary(
         rated=len(scores),
         mean=fmean(scores) if scores else None,
         standard_error=stdev(scores) / len(scores) ** 0.5 if len(scores) > 1 else None,
-        missing=dict(Counter(reason for rating in own if (reason := rating.readings[0].missing))),
+        missing=dict(Counter(reason for rating in ratings if (reason := rating.readings[0].missing))),
     )

@@ -8,15 +8,13 @@ from pame.dialogue import SPLITS
 from pame.errors import UserError
 from pame.evaluation.survey.wording import letters
 from pame.io.paths import with_home
-from pame.io.replies import SystemReply, read_replies
-
-IDS_NAMED = 5
+from pame.io.replies import Context, SystemReply, read_replies, some_ids
 
 
 @dataclass(frozen=True)
 class Item:
     id: str
-    context: tuple[tuple[str, str], ...]
+    context: Context
     reference: str | None
     replies: dict[str, str]  # by system
 
@@ -48,7 +46,7 @@ def read_items(systems: Mapping[str, Path]) -> list[Item]:
     first, *others = systems
     for other in others:
         lacks = [
-            f"{systems[short]} lacks {_some(missing)}"
+            f"{systems[short]} lacks {some_ids(missing)}"
             for short, full in ((other, first), (first, other))
             if (missing := [id for id in by_id[full] if id not in by_id[short]])
         ]
@@ -65,11 +63,6 @@ def _default_name(path: Path) -> str:
     if path.is_file():
         return path.stem
     return path.parent.name if path.name in SPLITS else path.name
-
-
-def _some(ids: Sequence[str]) -> str:
-    more = f" and {len(ids) - IDS_NAMED:,} more" if len(ids) > IDS_NAMED else ""
-    return ", ".join(map(repr, ids[:IDS_NAMED])) + more
 
 
 def _item(replies: Mapping[str, SystemReply]) -> Item:

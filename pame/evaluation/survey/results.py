@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 
@@ -71,12 +72,8 @@ def import_survey(folder: Path, sheets: Sequence[Path], keep_failed: bool) -> Re
     if not (counted := {rater.name for rater in raters if rater.counted}):
         raise UserError("All who answered failed the attention checks. To count them, add --keep-failed.")
     questions = [question for question in key.questions if question.rater in counted and not question.check]
-    return Results(
-        key.systems,
-        raters,
-        _ratings(key.systems, questions, answers),
-        _choices(key.systems, questions, answers),
-    )
+    marks, votes = (_marks(questions, answers, task, key.systems[0]) for task in ("rating", "choice"))
+    return Results(key.systems, raters, _ratings(key.systems, marks), _choices(key.systems, votes))
 
 
 def _rater(name: str, key: Key, answers: Answers, keep_failed: bool) -> Rater:
@@ -106,24 +103,32 @@ def _warn(key: Key, answers: Answers, raters: Sequence[Rater]) -> None:
             log.warning("%s answered no attention check, and counts unchecked.", rater.name)
 
 
-def _ratings(systems: Sequence[str], questions: Sequence[Question], answers: Answers) -> list[Rating]:
+def _marks(
+    questions: Sequence[Question], answers: Answers, task: str, first: str
+) -> dict[tuple[str, str], Marks]:
+    """By system and aspect: its ratings or, for a choice, 1 where `first` beat it, -1 where it lost, or 0."""
     marks: dict[tuple[str, str], Marks] = defaultdict(dict)
-    for question in questions:
-        for aspect in ASPECTS:
-            if question.task == "rating" and (answer := answers.get((question.code, aspect))):
-                marks[question.systems[0], aspect].setdefault(question.item, {})[question.rater] = int(answer)
+    for question, aspect in product(questions, ASPECTS):
+        if question.task != task or not (answer := answers.get((question.code, aspect))):
+            continue
+        if task == "rating":
+            system, mark = question.systems[0], int(answer)
+        else:
+            side = question.systems.index(first)
+            system, mark = question.systems[1 - side], {"AB"[side]: 1, "tie": 0}.get(answer, -1)
+        marks[system, aspect].setdefault(question.item, {})[question.rater] = mark
+    return marks
+
+
+def _ratings(systems: Sequence[str], marks: dict[tuple[str, str], Marks]) -> list[Rating]:
     ratings = []
-    for system in systems:
-        for aspect in ASPECTS:
-            if items := [list(by_rater.values()) for by_rater in marks[system, aspect].values()]:
-                means = [fmean(item) for item in items]
-                differences = _differences(marks[systems[0], aspect], marks[system, aspect])
-                test = None if system == systems[0] else sign_test(differences)
-                ratings.append(
-                    Rating(
-                        system, aspect, len(items), fmean(means), mean_interval(means), agreement(items), test
-                    )
-                )
+    for system, aspect in product(systems, ASPECTS):
+        if items := [list(by_rater.values()) for by_rater in marks[system, aspect].values()]:
+            means = [fmean(item) for item in items]
+            differences = _differences(marks[systems[0], aspect], marks[system, aspect])
+            test = None if system == systems[0] else sign_test(differences)
+            figures = fmean(means), mean_interval(means), agreement(items), test
+            ratings.append(Rating(system, aspect, len(items), *figures))
     return ratings
 
 
@@ -136,24 +141,12 @@ def _differences(first: Marks, other: Marks) -> list[list[int]]:
     return [differences for differences in items if differences]
 
 
-def _choices(systems: Sequence[str], questions: Sequence[Question], answers: Answers) -> list[Choice]:
-    first = systems[0]
-    votes: dict[tuple[str, str], dict[str, list[int]]] = defaultdict(dict)  # 1 where the first won, -1 or 0
-    for question in questions:
-        for aspect in ASPECTS:
-            if question.task == "choice" and (answer := answers.get((question.code, aspect))):
-                side = question.systems.index(first)
-                vote = 0 if answer == "tie" else 1 if answer == "AB"[side] else -1
-                votes[question.systems[1 - side], aspect].setdefault(question.item, []).append(vote)
+def _choices(systems: Sequence[str], votes: dict[tuple[str, str], Marks]) -> list[Choice]:
     choices = []
-    for other in systems[1:]:
-        for aspect in ASPECTS:
-            if items := list(votes[other, aspect].values()):
-                cast = [vote for item in items for vote in item]
-                win, lose, tie = (100 * cast.count(vote) / len(cast) for vote in (1, -1, 0))
-                choices.append(
-                    Choice(
-                        first, other, aspect, len(cast), win, lose, tie, agreement(items), sign_test(items)
-                    )
-                )
+    for other, aspect in product(systems[1:], ASPECTS):
+        if items := [list(by_rater.values()) for by_rater in votes[other, aspect].values()]:
+            cast = [vote for item in items for vote in item]
+            win, lose, tie = (100 * cast.count(vote) / len(cast) for vote in (1, -1, 0))
+            figures = len(cast), win, lose, tie, agreement(items), sign_test(items)
+            choices.append(Choice(systems[0], other, aspect, *figures))
     return choices

@@ -45,7 +45,7 @@ def read_rows(path: Path) -> list[Row]:
     if path.suffix.lower() == ".xlsx":
         return _workbook_rows(path)
     if path.suffix.lower() in TABLES:
-        return list(read_table(path, COLUMNS, optional=OPTIONAL, unnamed=NOTE_CELLS, cure=CURE))
+        return list(read_table(path, COLUMNS, optional=OPTIONAL, unnamed=NOTE_CELLS, cure=CURE, by_row=True))
     raise UserError(f"{path} cannot be read in this format. Save it as .xlsx or .csv in its place.")
 
 

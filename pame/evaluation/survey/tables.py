@@ -48,13 +48,8 @@ def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> 
 def _rater_row(rater: Rater) -> list[str]:
     status = ("failed, " if rater.failed else "") + ("counted" if rater.counted else "left out")
     checks = f"{rater.checks_passed} of {rater.checks_answered}"
-    return [
-        rater.name,
-        status if rater.answered else "no answers",
-        str(rater.answered),
-        str(rater.blank),
-        checks,
-    ]
+    status = status if rater.answered else "no answers"
+    return [rater.name, status, str(rater.answered), str(rater.blank), checks]
 
 
 def _rating_row(rating: Rating) -> list[str]:

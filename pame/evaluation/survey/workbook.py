@@ -9,6 +9,7 @@ from pame.errors import needing_extra
 from pame.evaluation.survey import wording
 from pame.evaluation.survey.key import Question
 from pame.evaluation.survey.wording import ASPECTS
+from pame.io.replies import Context
 
 with needing_extra("survey"):
     from openpyxl import Workbook
@@ -27,8 +28,6 @@ WRAPPED = Alignment(wrap_text=True, vertical="top")
 CENTRED = Alignment(horizontal="center", vertical="center")
 YELLOW = PatternFill("solid", start_color="FFF9DB")
 LINES = Border(*[Side("thin", color="BBBBBB")] * 4)
-
-Context = Sequence[tuple[str, str]]
 
 
 def write_workbook(path: Path, questions: Sequence[Question], contexts: Mapping[str, Context]) -> None:

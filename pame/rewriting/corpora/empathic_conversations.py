@@ -14,6 +14,7 @@ from pame.data_modules.download import fetch_archive
 from pame.data_modules.rows import find_file
 from pame.errors import UserError
 from pame.io.cache import cache_folder
+from pame.io.records import numbered_lines
 from pame.io.table import Row, read_table
 from pame.io.text import clean_text, read_text
 from pame.rewriting.corpora.sentences import Sentence, SentenceCorpus
@@ -61,15 +62,13 @@ class EmpathicConversations(SentenceCorpus):
     def _dev(self) -> list[Sentence]:
         rows, path = list(read_table(self._file(DEV), ("conversation_id", "text"))), self._file(GOLD)
         scores = []
-        for number, line in enumerate(read_text(path).split("\n"), start=1):
+        for where, line in numbered_lines(path, read_text(path)).items():
             cells = re.split("[\t;|]" if re.search("[\t;|]", line) else ",", line.strip())
             if not any(cells):
                 continue
             if len(cells) != 3:
-                raise UserError(
-                    f"{path}, line {number}: expected polarity, emotion and empathy, and no header."
-                )
-            scores.append(_score(f"{path}, line {number}", cells[2]))
+                raise UserError(f"{where}: expected polarity, emotion and empathy, and no header.")
+            scores.append(_score(where, cells[2]))
         if len(scores) != len(rows):
             raise UserError(
                 f"{path} has {len(scores):,} rows, and {DEV} has {len(rows):,}. Fetch both again."

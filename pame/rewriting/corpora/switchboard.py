@@ -58,9 +58,8 @@ class Switchboard(SentenceCorpus):
     def _files(self) -> dict[str, dict[str, tuple[str, str]]]:
         """By folder and conversation: where each file is, and its text."""
         files: dict[str, dict[str, tuple[str, str]]] = {}
-        for where, match, text in (
-            _packed(self._source) if self._source.is_file() else _unpacked(self._source)
-        ):
+        read = _packed if self._source.is_file() else _unpacked
+        for where, match, text in read(self._source):
             files.setdefault(match[1], {})[match[2]] = where, text
         return files
 
@@ -74,12 +73,8 @@ def _unpacked(folder: Path) -> Iterator[tuple[str, re.Match[str], str]]:
 def _packed(archive: Path) -> Iterator[tuple[str, re.Match[str], str]]:
     try:
         with tarfile.open(archive) as tar:
-            for member in tar:
-                if (
-                    (match := _MEMBER.fullmatch(member.name))
-                    and member.isfile()
-                    and (file := tar.extractfile(member))
-                ):
+            for member in filter(tarfile.TarInfo.isfile, tar):
+                if (match := _MEMBER.fullmatch(member.name)) and (file := tar.extractfile(member)):
                     yield f"{archive}, {member.name}", match, file.read().decode("utf-8-sig")
     except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, UnicodeDecodeError) as error:
         raise UserError(f"{archive} is damaged ({error}). Fetch it again.") from None
