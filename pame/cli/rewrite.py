@@ -101,8 +101,8 @@ def rewrite(
         rewrites = rewriter.rewrite_many(
             [s.text for s in sources], [s.act or act for s in sources], guard=guard
         )
-        for source, own in zip(sources, rewrites, strict=True):
-            print(json.dumps(as_row(source, own)))
+        for source, result in zip(sources, rewrites, strict=True):
+            print(json.dumps(as_row(source, result)))
         check_answered(rewrites)
         return
     result = rewriter.rewrite(text or "", act, guard=guard)

@@ -37,7 +37,7 @@ def json_records(path: Path, keys: Sequence[str], example: str) -> Records:
         if not isinstance(item, dict):
             raise UserError(f"{where}: expected an object in braces, like {example}")
         for key in (key for key in item if key not in keys):
-            if meant := get_close_matches(key, [own for own in keys if own not in item], n=1, cutoff=0.85):
+            if meant := get_close_matches(key, [name for name in keys if name not in item], n=1, cutoff=0.85):
                 raise UserError(f"{where}: unknown key {key!r}. Call it {meant[0]}, or something unlike it.")
         yield where, item
 

@@ -111,7 +111,7 @@ def columns_among(path: Path, names: Sequence[str]) -> list[str]:
             found[name] = _find_header(path, lines, [name], "")
     if not found:
         return []
-    start, separator, header = min(found.values(), key=lambda own: own[0])
+    start, separator, header = min(found.values(), key=lambda candidate: candidate[0])
     above = [sum(map(bool, next(csv.reader([line], delimiter=separator), []))) for line in lines[: start - 1]]
     width = sum(map(bool, header))
     if sum(count >= width for count in above) > (width == 1):  # one column's title is as wide as it

@@ -57,7 +57,7 @@ def continue_all(model: Any, rows: Sequence[Continuation], stops: Collection[int
         lengths = torch.tensor([len(row.prompt) for row in batch], device=model.device)
         mask = torch.arange(int(lengths.max()), device=model.device).flip(0) < lengths[:, None]
         while True:
-            going = [row.take(own, stops) for row, own in zip(batch, logits.float().cpu(), strict=True)]
+            going = [row.take(scores, stops) for row, scores in zip(batch, logits.float().cpu(), strict=True)]
             yield from (row for row, more in zip(batch, going, strict=True) if not more)
             if not any(going):
                 break
@@ -90,7 +90,7 @@ def _batches(rows: Sequence[Continuation]) -> list[list[Continuation]]:
     batches: list[list[Continuation]] = [[]]
     for row in rows:
         joined = [*batches[-1], row]
-        tokens = len(joined) * max(len(own.prompt) + own.request.max_tokens for own in joined)
+        tokens = len(joined) * max(len(member.prompt) + member.request.max_tokens for member in joined)
         if batches[-1] and (len(joined) > MOST_ROWS or tokens > MOST_TOKENS):
             batches.append([])
         batches[-1].append(row)
@@ -114,7 +114,7 @@ class _Reader:
                 DynamicCache(known or None),
             )
             output = self.model(ids, cache=cache, use_cache=True, logits_to_keep=1)
-            self.last, self.layers = prompt, [(own.keys, own.values) for own in cast(Any, cache).layers]
+            self.last, self.layers = prompt, [(layer.keys, layer.values) for layer in cast(Any, cache).layers]
             caches.append(self.layers)
             logits.append(output.logits[0, -1])
 

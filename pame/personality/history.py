@@ -35,8 +35,8 @@ class History:
         words = self.words.get(speaker.casefold(), Counter())
         if not (words and dialogue.digest in self.dialogues):
             return words
-        own = (buckets(turn.text, self.masked) for turn in dialogue.turns if turn.speaker == speaker)
-        return words - Counter(word for text in own for word in text)
+        said = (buckets(turn.text, self.masked) for turn in dialogue.turns if turn.speaker == speaker)
+        return words - Counter(word for text in said for word in text)
 
     def save(self, path: Path) -> None:
         words = {speaker: sorted(counts.items()) for speaker, counts in self.words.items()}

@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-Words = Sequence[int]  # hash buckets, in the order spoken
+Buckets = Sequence[int]  # a text's hashed words, in the order spoken
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +16,7 @@ class Scorer:
     weights: np.ndarray  # [axes, buckets]; positive for the axis's first letter
 
     def running(
-        self, histories: Sequence[Sequence[Words]], counted: Iterable[Counter[int]] = ()
+        self, histories: Sequence[Sequence[Buckets]], counted: Iterable[Counter[int]] = ()
     ) -> tuple[np.ndarray, np.ndarray]:
         """Scores [texts, axes] and known words [texts] of each history, up to and with each of its texts.
 
@@ -31,8 +31,8 @@ class Scorer:
         starts = np.zeros((len(histories), 2 + len(self.weights)))
         bounds = np.searchsorted(history_of_text[text_of_word], np.arange(len(histories) + 1))
         for number, counts in enumerate(counted):
-            own = slice(bounds[number], bounds[number + 1])
-            earlier[own] += np.fromiter((counts[word] for word in words[own].tolist()), np.int64)
+            span = slice(bounds[number], bounds[number + 1])
+            earlier[span] += np.fromiter((counts[word] for word in words[span].tolist()), np.int64)
             starts[number] = self._totals(counts)
         idf = self.idf[words]
         before, after = idf * _sublinear(earlier), idf * _sublinear(earlier + 1)

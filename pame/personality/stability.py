@@ -33,15 +33,19 @@ def stability(dialogues: Sequence[Dialogue], indicator: Indicator) -> list[Stabi
         for turn in dialogue.turns:
             said[names.setdefault(turn.speaker.casefold(), turn.speaker)][number].append(turn.text)
     texts = {
-        name: [*map(" ".join, own.values())] for name, own in said.items() if len(own) >= LEAST_DIALOGUES
+        name: [*map(" ".join, spoken.values())]
+        for name, spoken in said.items()
+        if len(spoken) >= LEAST_DIALOGUES
     }
     if len(texts) < 2:
         raise UserError(f"This needs two speakers whose names each recur in {LEAST_DIALOGUES} dialogues.")
-    types = {name: Counter(p.type for p in indicator.predict(own)) for name, own in texts.items()}
+    types = {name: Counter(p.type for p in indicator.predict(spoken)) for name, spoken in texts.items()}
     rows = []
-    for name, own in sorted(texts.items(), key=lambda item: -len(item[1])):
-        counts, size = types[name], len(own)
-        whole, first, second = indicator.predict([" ".join(part) for part in (own, own[::2], own[1::2])])
+    for name, spoken in sorted(texts.items(), key=lambda item: -len(item[1])):
+        counts, size = types[name], len(spoken)
+        whole, first, second = indicator.predict(
+            [" ".join(part) for part in (spoken, spoken[::2], spoken[1::2])]
+        )
         (commonest, times), *_ = counts.most_common()
         others = (other for speaker, other in types.items() if speaker != name)
         rows.append(

@@ -10,7 +10,7 @@ import numpy as np
 from pame.dialogue import AXES, TYPES
 from pame.errors import UserError, suggest
 from pame.io.table import read_table
-from pame.personality.scorer import Words
+from pame.personality.scorer import Buckets
 from pame.personality.words import buckets
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ MAX_EXCERPTS = 20  # of one user at one length
 @dataclass(frozen=True)
 class User:
     type: str
-    words: Words
+    words: Buckets
 
 
 def read_users(path: Path, masked: bool = True) -> list[User]:
@@ -80,7 +80,7 @@ def balanced_weights(users: Sequence[User]) -> np.ndarray:
     return 0.5 / np.where(labels, labels.sum(axis=0), (~labels).sum(axis=0))
 
 
-def excerpts(users: Sequence[User], length: int | None) -> tuple[list[list[Words]], np.ndarray]:
+def excerpts(users: Sequence[User], length: int | None) -> tuple[list[list[Buckets]], np.ndarray]:
     """Consecutive runs of `length` words, as histories of one text, and the index of each one's user.
 
     A user with fewer words, or any user if `length` is None, gives their whole text.

@@ -54,7 +54,7 @@ def _examples(where: str, pairs: object) -> list[Example]:
         examples = [Example(**{k.lower(): clean_text(v) for k, v in pair.items()}) for pair in pairs]  # type: ignore[attr-defined]
     except (TypeError, AttributeError):
         examples = []
-    if len(examples) < SHOTS or not all(own.plain and own.empathetic for own in examples):
+    if len(examples) < SHOTS or not all(pair.plain and pair.empathetic for pair in examples):
         raise UserError(
             f'{where}: give a list of {SHOTS} pairs, each {{"plain": "...", "empathetic": "..."}}.'
         )

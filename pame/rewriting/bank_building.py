@@ -120,4 +120,4 @@ class BankBuilder:
                 whole.append((slot, source, clean_text(text)))
         texts = [text for *_, text in whole]
         rated = zip(whole, self.scorer.scores(texts), self.classifier.acts(texts), strict=True)
-        return [(*own, score, act) for own, score, act in rated]
+        return [(*written, score, act) for written, score, act in rated]

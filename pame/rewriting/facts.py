@@ -15,7 +15,7 @@ _UNITS = f"""{_SPANS} sec min hr wk am pm time mg mcg μg g kg ml l lb oz mm cm 
 _VALUES = {word: str(value) for value, word in enumerate(_SMALL.split())}
 _VALUES |= {word: f"{tens}0" for tens, word in enumerate(_TENS.split(), start=3)}
 _WORD, _SPAN, _UNIT = (
-    "|".join(own) for own in ([*_VALUES, *_AMOUNTS.split()], _SPANS.split(), _UNITS.split())
+    "|".join(words) for words in ([*_VALUES, *_AMOUNTS.split()], _SPANS.split(), _UNITS.split())
 )
 _NUMBER = re.compile(
     rf"""(?P<sign>(?<![\w-])-(?=\d) | [$£€<>≤≥])?\ ?

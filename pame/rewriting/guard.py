@@ -25,12 +25,17 @@ class Guard:
     least_similarity: float
 
     def choose(self, sources: Sequence[str], candidates: Sequence[Sequence[str]]) -> list[Choice]:
-        pairs = [(source, text) for source, own in zip(sources, candidates, strict=True) for text in own]
+        pairs = [
+            (source, text) for source, drafts in zip(sources, candidates, strict=True) for text in drafts
+        ]
         firsts, seconds = ([clean_text(pair[side]) for pair in pairs] for side in (0, 1))
         texts = list(dict.fromkeys([*firsts, *seconds]))
         empathy = dict(zip(texts, self.scorer.scores(texts), strict=True))
         # The likeliest act: with the threshold, any two doubtful ones would be equal.
-        act = {text: own for text, (own, _) in zip(texts, self.classifier.likeliest(texts), strict=True)}
+        act = {
+            text: likeliest
+            for text, (likeliest, _) in zip(texts, self.classifier.likeliest(texts), strict=True)
+        }
         names = dict(zip(texts, self.name_finder.names(texts), strict=True))
         cosines = self.similarity.cosines(firsts, seconds)
         faults, gain = {}, {}
@@ -48,8 +53,8 @@ class Guard:
             }
             faults[pair] = [fault for fault, passed in checks.items() if not passed]
         choices = []
-        for source, own in zip(sources, candidates, strict=True):
-            passed = {text: gain[source, text] for text in own if not faults[source, text]}
-            counts = Counter(fault for text in own for fault in faults[source, text])
+        for source, drafts in zip(sources, candidates, strict=True):
+            passed = {text: gain[source, text] for text in drafts if not faults[source, text]}
+            counts = Counter(fault for text in drafts for fault in faults[source, text])
             choices.append(Choice(max(passed, key=passed.__getitem__, default=None), counts))
         return choices

@@ -17,9 +17,9 @@ class Prompts:
         self.templates = {path.stem: _template(path) for path in SHIPPED.glob("*.txt")}
         if folder is None:
             return
-        if not (own := [path for path in sorted(folder.glob("[!.]*")) if path.suffix.lower() == ".txt"]):
+        if not (files := [path for path in sorted(folder.glob("[!.]*")) if path.suffix.lower() == ".txt"]):
             raise UserError(f"There is no .txt file in the folder {folder}. Copy one from {SHIPPED}.")
-        for path in own:
+        for path in files:
             self._replace(path.stem.lower(), path)
 
     def _replace(self, name: str, path: Path) -> None:
@@ -28,7 +28,7 @@ class Prompts:
         template, known = _template(path), {*self.templates[name].get_identifiers(), "act"}
         used = set(template.get_identifiers())
         if not template.is_valid() or used - known:
-            names = ", ".join(f"${own}" for own in sorted(known))
+            names = ", ".join(f"${field}" for field in sorted(known))
             raise UserError(f"{path} may use {names}, and no other $. Write a dollar sign as $$.")
         if missing := (known - used) & {"source", "examples"}:
             raise UserError(f"{path} lacks ${min(missing)}. Put it where that text belongs.")
@@ -37,10 +37,11 @@ class Prompts:
     def rewriting(self, method: Method, source: str, act: str | None, bank: Bank) -> str:
         """A source of no known act is a text like any other, with the general examples."""
         act = act if method.by_act and act != NO_ACT else None
+        examples = bank.examples(act)
         if method.shots == "pairwise":
-            shots = "\n\n".join(f"Input: {own.plain}\nOutput: {own.empathetic}" for own in bank.examples(act))
+            shots = "\n\n".join(f"Input: {pair.plain}\nOutput: {pair.empathetic}" for pair in examples)
         else:
-            shots = "\n".join(f"* {own.empathetic}" for own in bank.examples(act))
+            shots = "\n".join(f"* {pair.empathetic}" for pair in examples)
         name = (method.shots or method.name) + "-explicit" * bool(method.explicit and act)
         return self.fill(name, act if method.explicit else None, examples=shots, source=source)
 

@@ -63,12 +63,13 @@ def _without_talk(text: str) -> tuple[str, bool]:
 
 def _declines(text: str, source: str) -> bool:
     """A source may decline too, so a refusal is one that takes up none of its words."""
-    own, theirs = ({word.lower() for word in _LONG_WORD.findall(words)} for words in (text, source))
-    return bool(_REFUSAL.match(text.replace("\u2019", "'"))) and not own & theirs - {"sorry", "cannot"}
+    written, given = ({word.lower() for word in _LONG_WORD.findall(each)} for each in (text, source))
+    return bool(_REFUSAL.match(text.replace("\u2019", "'"))) and not written & given - {"sorry", "cannot"}
 
 
 def _copies(text: str, source: str, example: Example) -> bool:
     written, given, plain, empathetic = (
-        " ".join(re.findall(r"\w+", own.lower())) for own in (text, source, example.plain, example.empathetic)
+        " ".join(re.findall(r"\w+", each.lower()))
+        for each in (text, source, example.plain, example.empathetic)
     )
     return len(plain.split()) >= TOPICAL_WORDS and empathetic in written and plain not in given

@@ -89,7 +89,7 @@ class Rewriter:
         sound = [row for row in rows if not row.reason]
         chooser = self._guard if guard else None  # so that a missing rater is named before anything is paid
         drafts = self._drafts(self._with_acts(sound), self.candidates if guard else 1)
-        done = iter(_guarded(chooser, drafts) if chooser else (own[0] for own in drafts))
+        done = iter(_guarded(chooser, drafts) if chooser else (row[0] for row in drafts))
         return [row if row.reason else next(done) for row in rows]
 
     def load_guarded(self) -> Self:
@@ -167,16 +167,20 @@ def _problem(text: str) -> str | None:
 
 
 def _guarded(guard: "Guard", drafts: Sequence[Sequence[Rewrite]]) -> list[Rewrite]:
-    whole = [[own.rewrite for own in row if own.rewrite and own.status == "rewritten"] for row in drafts]
+    whole = [
+        [draft.rewrite for draft in row if draft.rewrite and draft.status == "rewritten"] for row in drafts
+    ]
     results = []
     for row, choice in zip(drafts, guard.choose([row[0].source for row in drafts], whole), strict=True):
-        failed = [own for own in row if own.status == "failed"]
+        failed = [draft for draft in row if draft.status == "failed"]
         if choice.text is not None:
             results.append(replace(row[0], rewrite=choice.text, status="rewritten", reason=None))
         elif failed:  # a rerun may find one that passes
             results.append(failed[0])
         else:
-            faults = choice.faults + Counter(_UNUSABLE[own.status] for own in row if own.status in _UNUSABLE)
+            faults = choice.faults + Counter(
+                _UNUSABLE[draft.status] for draft in row if draft.status in _UNUSABLE
+            )
             why = ", ".join(f"{count} {fault}" for fault, count in faults.most_common())
             reason = f"No rewrite passed: of {len(row)}, {why}."
             results.append(replace(row[0], rewrite=row[0].source, status="kept", reason=reason))

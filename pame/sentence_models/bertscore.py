@@ -41,4 +41,4 @@ class BertScore:
 
     def _states(self, batch: Any) -> list[Tensor]:
         states = normalize(self.pretrained.model(**batch).last_hidden_state, dim=2)
-        return [own[mask.bool()] for own, mask in zip(states, batch["attention_mask"], strict=True)]
+        return [row[mask.bool()] for row, mask in zip(states, batch["attention_mask"], strict=True)]

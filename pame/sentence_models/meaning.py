@@ -51,10 +51,10 @@ class NameFinder:
         return [
             {
                 start
-                for (start, end), tag in zip(own, tags, strict=True)
+                for (start, end), tag in zip(spans, tags, strict=True)
                 if end and model.config.id2label[tag] != "O"
             }
-            for own, tags in zip(offsets, model(**batch).logits.argmax(2).tolist(), strict=True)
+            for spans, tags in zip(offsets, model(**batch).logits.argmax(2).tolist(), strict=True)
         ]
 
 

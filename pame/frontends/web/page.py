@@ -68,12 +68,12 @@ def build_page(responder: Responder, rewriter: Rewriter, uploads: Path) -> gr.Bl
             text = re.sub(rf"{re.escape(str(uploads))}/\w+/", "", str(error))
             return views.notice(re.sub(r"^Dialogue 1, turn \d+", "Your message", text))
 
-        def on_send(own: Visit, sent: dict[str, Any] | None, type_: str) -> Iterator[Update]:
+        def on_send(visit: Visit, sent: dict[str, Any] | None, type_: str) -> Iterator[Update]:
             text, files = (sent["text"] or "", sent["files"]) if sent else ("", [])
             file = Path(files[-1]) if files else None
             note = TEXT_ONLY if file and not responder.sees_pictures else ""
             try:
-                replying = handlers.send(own, text, file, None if type_ == GUESS else type_)
+                replying = handlers.send(visit, text, file, None if type_ == GUESS else type_)
                 first = next(replying)
                 yield {
                     notice: views.notice(note),
@@ -86,10 +86,10 @@ def build_page(responder: Responder, rewriter: Rewriter, uploads: Path) -> gr.Bl
             except UserError as error:
                 yield {notice: refusal(error), message: {"text": text, "files": []}}
 
-        def on_compare(own: Visit, chosen: list[str]) -> Iterator[str]:
+        def on_compare(visit: Visit, chosen: list[str]) -> Iterator[str]:
             try:
-                for replies in handlers.compare(own, chosen):
-                    yield views.comparison(own.exchanges[-1].message, replies)
+                for replies in handlers.compare(visit, chosen):
+                    yield views.comparison(visit.exchanges[-1].message, replies)
             except UserError as error:
                 yield refusal(error)
 

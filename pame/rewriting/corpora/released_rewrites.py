@@ -48,7 +48,7 @@ def read_released(root: Path | None) -> dict[str, list[dict[str, str]]]:
         if [*map(_id, rows)] != [*map(_id, sources)]:
             raise UserError(f"{paths[method]} has other turns than {paths[INPUTS]}. Fetch both again.")
         released[method] = [
-            own | {"rewrite": row.cells["utterance"]} for own, row in zip(inputs, rows, strict=True)
+            given | {"rewrite": row.cells["utterance"]} for given, row in zip(inputs, rows, strict=True)
         ]
     return released
 

@@ -17,7 +17,9 @@ def charts(results: Results) -> Iterator[tuple[str, str]]:
     if panels := {METRICS[metric]: results.by_category(metric) for metric in results.category_metrics}:
         yield "Metrics by the source's category", _bars(panels, list(results.categories), results.names)
     for title, group in (("forward", FORWARD), ("backward", BACKWARD)):
-        if panels := {f"From: {own}": _outcomes(results, own) for own in group if own in results.categories}:
+        if panels := {
+            f"From: {name}": _outcomes(results, name) for name in group if name in results.categories
+        }:
             yield (
                 f"The rewrites' categories, for {title} acts",
                 _bars(panels, list(CATEGORIES), results.names),
@@ -28,7 +30,7 @@ def _outcomes(results: Results, category: str) -> np.ndarray:
     """[system, category]: how many of its sources were rewritten into each."""
     chosen = results.categories[category]
     counts = (Counter(CATEGORY[act] for act in np.array(acts)[chosen]) for acts in results.ratings.acts[1:])
-    return np.array([[own[into] for into in CATEGORIES] for own in counts])
+    return np.array([[count[into] for into in CATEGORIES] for count in counts])
 
 
 def _bars(panels: Mapping[str, np.ndarray], ticks: Sequence[str], names: Sequence[str]) -> str:
@@ -38,7 +40,7 @@ def _bars(panels: Mapping[str, np.ndarray], ticks: Sequence[str], names: Sequenc
             figure.subplots(len(panels), squeeze=False)[:, 0], panels.items(), strict=True
         ):
             places = np.arange(len(ticks)) - 0.4 + width / 2
-            handles = [axes.bar(places + number * width, own, width) for number, own in enumerate(heights)]
+            handles = [axes.bar(places + number * width, row, width) for number, row in enumerate(heights)]
             axes.set_title(title)
             axes.set_xticks(range(len(ticks)), ticks, fontsize=8)
         figure.legend(handles, names, loc="outside right upper")

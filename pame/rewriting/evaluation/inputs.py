@@ -39,10 +39,10 @@ def least_empathetic(root: Path | None, scorer: str | None, count: int) -> list[
     turns: dict[str, list[tuple[str, float]]] = {}
     for sentence, score in zip(sentences, scores, strict=True):
         turns.setdefault(sentence.conversation, []).append((sentence.text, score))
-    chosen = sorted(turns, key=lambda own: fmean(score for _, score in turns[own]))[:count]
+    chosen = sorted(turns, key=lambda id: fmean(score for _, score in turns[id]))[:count]
     trained_on = {sentence.conversation for sentence in corpus.read("train")}
     log.info(
         "Of these %d conversations, %d are among the paper's, and `pame empathy train` learns from %d.",
-        *(len(chosen), sum(int(own) in PAPER_TEST for own in chosen), len(trained_on.intersection(chosen))),
+        *(len(chosen), sum(int(id) in PAPER_TEST for id in chosen), len(trained_on.intersection(chosen))),
     )
-    return [{"conversation": own, "source": text} for own in chosen for text, _ in turns[own]]
+    return [{"conversation": id, "source": text} for id in chosen for text, _ in turns[id]]

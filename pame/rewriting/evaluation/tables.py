@@ -70,12 +70,16 @@ class Results:
     @cached_property
     def categories(self) -> dict[str, np.ndarray]:
         """For each that occurs, which sources are of it."""
-        own = np.array([CATEGORY[act] for acts in self.ratings.acts[:1] for act in acts])
-        return {category: own == category for category in CATEGORIES if category in own.tolist()}
+        of_sources = np.array([CATEGORY[act] for acts in self.ratings.acts[:1] for act in acts])
+        return {
+            category: of_sources == category for category in CATEGORIES if category in of_sources.tolist()
+        }
 
     def by_category(self, metric: str) -> np.ndarray:
         """[system, category]."""
-        return np.stack([self.ratings.values[metric][:, own].mean(1) for own in self.categories.values()], 1)
+        return np.stack(
+            [self.ratings.values[metric][:, mask].mean(1) for mask in self.categories.values()], 1
+        )
 
     @property
     def category_metrics(self) -> list[str]:
@@ -91,7 +95,7 @@ class Results:
         rows, changes = [], []
         for name in self.names:
             values = (self.value(name, metric) for metric in METRICS)
-            rows.append([Cell(name), *(value_cell(own) if own else MISSING for own in values)])
+            rows.append([Cell(name), *(value_cell(value) if value else MISSING for value in values)])
         for name, other in self.pairs(reference):
             found = (self.change(name, other, metric) for metric in METRICS)
             changes.append([Cell(f"{name} less {other}"), *(change_cell(c) if c else MISSING for c in found)])
@@ -106,10 +110,10 @@ class Results:
         if changes:
             caption = "Paired permutation tests, not corrected for their number. Bold is p < 0.05."
             tables.append(Table("Differences", caption, ["", *METRICS.values()], changes))
-        header = ["", *(f"{category} ({own.sum()})" for category, own in self.categories.items())]
+        header = ["", *(f"{category} ({mask.sum()})" for category, mask in self.categories.items())]
         for metric in self.category_metrics:
             means = zip(self.names, self.by_category(metric), strict=True)
-            rows = [[Cell(name), *(Cell(f"{mean:.2f}") for mean in own)] for name, own in means]
+            rows = [[Cell(name), *(Cell(f"{mean:.2f}") for mean in row)] for name, row in means]
             tables.append(
                 Table(f"{METRICS[metric]} by category", "Of the source's act, with its count.", header, rows)
             )
@@ -124,7 +128,9 @@ class Results:
 
     def to_json(self, reference: str) -> dict[str, Any]:
         def plain(found: Estimate | None) -> dict[str, Any] | None:
-            return {key: own for key, own in asdict(found).items() if own is not None} if found else None
+            return (
+                {key: value for key, value in asdict(found).items() if value is not None} if found else None
+            )
 
         return {
             "sentences": len(self._units),
@@ -137,8 +143,8 @@ class Results:
             ],
             "by_category": {
                 metric: {
-                    name: dict(zip(self.categories, own, strict=True))
-                    for name, own in zip(self.names, self.by_category(metric).tolist(), strict=True)
+                    name: dict(zip(self.categories, row, strict=True))
+                    for name, row in zip(self.names, self.by_category(metric).tolist(), strict=True)
                 }
                 for metric in self.category_metrics
             },
