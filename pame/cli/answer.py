@@ -45,8 +45,7 @@ def generate(
     rewrites = rewriter.rewrite_many([reply.text for reply in replies], guard=True) if rewriter else []
     for row in map(with_rewrite, rows, rewrites) if rewrite else rows:
         print(json.dumps(row, ensure_ascii=False))
-    if worded := [own for own in rewrites if own.source.strip()]:
-        check_answered(worded)
+    check_answered(rewrite for rewrite in rewrites if rewrite.source.strip())
 
 
 @app.command()

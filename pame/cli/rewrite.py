@@ -2,6 +2,7 @@
 
 import json
 import logging
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 @app.command()
 def rewrite(
+    context: typer.Context,
     text: Annotated[str | None, typer.Argument(help="A sentence, in quotes.", show_default=False)] = None,
     file: Annotated[
         Path | None, typer.Option("--input", help="Or many: one a line, CSV, TSV or JSON Lines.")
@@ -66,36 +68,15 @@ def rewrite(
         )
     if text and Path(text[:200]).suffix.lower() in (".txt", ".csv", ".tsv", ".jsonl") and " " not in text:
         raise UserError(f"{text[:200]} looks like a file. Give it as --input FILE.")
-    if not guard and (candidates, least_similarity, seed) != (
-        methods.CANDIDATES,
-        methods.LEAST_SIMILARITY,
-        0,
-    ):
+    for_guard = (candidates, least_similarity, seed) != (methods.CANDIDATES, methods.LEAST_SIMILARITY, 0)
+    if for_guard and not guard:
         raise UserError("--candidates, --least-similarity and --seed are for the guard. Add --guard.")
     if act is not None:
         act = known_act("--act", act)
         if method and not methods.known_method(method).by_act:
             raise UserError(f"--act has no effect on {method}. Choose a method that starts with da-.")
-    rewriter = Rewriter(
-        model,
-        method,
-        base_url=base_url,
-        key_env=key_env,
-        max_tokens=max_tokens,
-        bank=bank,
-        prompts=prompts,
-        classifier=classifier,
-        act_threshold=threshold,
-        scorer=scorer,
-        candidates=candidates,
-        least_similarity=least_similarity,
-        meaning_model=meaning_model,
-        name_model=name_model,
-        seed=seed,
-        concurrency=concurrency,
-        timeout=timeout,
-        cache=cache,
-    )
+    options = context.params | {"act_threshold": threshold}  # the others have the names of Rewriter's fields
+    rewriter = Rewriter(**{field.name: options[field.name] for field in fields(Rewriter)})
     if file is not None:
         sources = read_sources(file, column)
         rewrites = rewriter.rewrite_many(

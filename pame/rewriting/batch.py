@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import asdict
 
 from pame.errors import UserError
@@ -23,14 +23,17 @@ def with_rewrite(reply: dict[str, str | None], rewrite: Rewrite) -> dict[str, st
     return reply | {"reply": rewrite.rewrite or rewrite.source} | about
 
 
-def check_answered(rewrites: Sequence[Rewrite]) -> None:
-    """For after they are printed."""
-    counts = Counter(rewrite.status for rewrite in rewrites)
-    log.info(
-        "%s.", ", ".join(f"{count:,} {status.replace('_', ' ')}" for status, count in counts.most_common())
-    )
-    if failed := [rewrite for rewrite in rewrites if rewrite.status == "failed"]:
+def check_answered(rewrites: Iterable[Rewrite]) -> None:
+    """For after they are printed. It reads them once, and holds none."""
+    counts, first_failure = Counter[str](), None
+    for rewrite in rewrites:
+        counts[rewrite.status] += 1
+        if rewrite.status == "failed" and counts["failed"] == 1:
+            first_failure = rewrite.reason
+    if shown := [f"{count:,} {status.replace('_', ' ')}" for status, count in counts.most_common()]:
+        log.info("%s.", ", ".join(shown))
+    if failed := counts["failed"]:
         raise UserError(
-            f"{len(failed):,} of {len(rewrites):,} failed, and are marked so. The first: {failed[0].reason}\n"
+            f"{failed:,} of {counts.total():,} failed, and are marked so. The first: {first_failure}\n"
             "Mend that, and repeat the command. Answers in the cache are not asked for again."
         )
