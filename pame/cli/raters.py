@@ -55,7 +55,6 @@ def predict_acts(
     from pame.sentence_models.acts import CATEGORY, NAMES
     from pame.sentence_models.trained import ActClassifier
 
-    for text, act in zip(
-        texts, ActClassifier(classifier, threshold).acts([*map(clean_text, texts)]), strict=True
-    ):
+    found = ActClassifier(classifier, threshold).acts([*map(clean_text, texts)])
+    for text, act in zip(texts, found, strict=True):
         print(json.dumps({"text": text, "act": act, "name": NAMES[act], "category": CATEGORY[act]}))

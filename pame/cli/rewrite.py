@@ -75,7 +75,8 @@ def rewrite(
         act = known_act("--act", act)
         if method and not methods.known_method(method).by_act:
             raise UserError(f"--act has no effect on {method}. Choose a method that starts with da-.")
-    options = context.params | {"act_threshold": threshold}  # the others have the names of Rewriter's fields
+    options = dict(context.params)
+    options["act_threshold"] = threshold  # the others have the names of Rewriter's fields
     rewriter = Rewriter(**{field.name: options[field.name] for field in fields(Rewriter)})
     if file is not None:
         sources = read_sources(file, column)

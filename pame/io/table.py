@@ -137,9 +137,8 @@ def _places(where: str, header: list[str], columns: Sequence[str], optional: Seq
     if twice := [column for column in places if header.count(_fold(column)) > 1]:
         raise UserError(f"{where}: two columns are named {twice[0]}. Rename one.")
     # Where columns may be absent, a misspelt one would be lost without a word.
-    if optional and (
-        others := [name for place, name in enumerate(header) if name and place not in places.values()]
-    ):
+    others = [name for place, name in enumerate(header) if name and place not in places.values()]
+    if optional and others:
         absent = [column for column in optional if column not in places and "_" not in column]
         for name in others:
             if meant := get_close_matches(name, absent, n=1, cutoff=0.85):

@@ -109,10 +109,8 @@ class _Reader:
         for prompt in prompts:
             shared = len([*takewhile(bool, map(eq, self.last, prompt[:-1]))])
             known = [(keys[:, :, :shared], values[:, :, :shared]) for keys, values in self.layers]
-            ids, cache = (
-                torch.tensor([prompt[shared:]], device=self.model.device),
-                DynamicCache(known or None),
-            )
+            ids = torch.tensor([prompt[shared:]], device=self.model.device)
+            cache = DynamicCache(known or None)
             output = self.model(ids, cache=cache, use_cache=True, logits_to_keep=1)
             self.last, self.layers = prompt, [(layer.keys, layer.values) for layer in cast(Any, cache).layers]
             caches.append(self.layers)

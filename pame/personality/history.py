@@ -40,13 +40,8 @@ class History:
 
     def save(self, path: Path) -> None:
         words = {speaker: sorted(counts.items()) for speaker, counts in self.words.items()}
-        content = {
-            "format": FORMAT,
-            "masked": self.masked,
-            "dialogues": sorted(self.dialogues),
-            "words": words,
-        }
-        write_text(path, json.dumps(content) + "\n")
+        content = {"format": FORMAT, "masked": self.masked, "dialogues": sorted(self.dialogues)}
+        write_text(path, json.dumps(content | {"words": words}) + "\n")
 
     @staticmethod
     def load(path: Path) -> "History":

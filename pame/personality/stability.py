@@ -32,11 +32,8 @@ def stability(dialogues: Sequence[Dialogue], indicator: Indicator) -> list[Stabi
     for number, dialogue in enumerate(dialogues):
         for turn in dialogue.turns:
             said[names.setdefault(turn.speaker.casefold(), turn.speaker)][number].append(turn.text)
-    texts = {
-        name: [*map(" ".join, spoken.values())]
-        for name, spoken in said.items()
-        if len(spoken) >= LEAST_DIALOGUES
-    }
+    recurring = (name for name in said if len(said[name]) >= LEAST_DIALOGUES)
+    texts = {name: [*map(" ".join, said[name].values())] for name in recurring}
     if len(texts) < 2:
         raise UserError(f"This needs two speakers whose names each recur in {LEAST_DIALOGUES} dialogues.")
     types = {name: Counter(p.type for p in indicator.predict(spoken)) for name, spoken in texts.items()}

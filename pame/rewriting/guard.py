@@ -25,17 +25,12 @@ class Guard:
     least_similarity: float
 
     def choose(self, sources: Sequence[str], candidates: Sequence[Sequence[str]]) -> list[Choice]:
-        pairs = [
-            (source, text) for source, drafts in zip(sources, candidates, strict=True) for text in drafts
-        ]
+        pairs = [(source, text) for source, row in zip(sources, candidates, strict=True) for text in row]
         firsts, seconds = ([clean_text(pair[side]) for pair in pairs] for side in (0, 1))
         texts = list(dict.fromkeys([*firsts, *seconds]))
         empathy = dict(zip(texts, self.scorer.scores(texts), strict=True))
         # The likeliest act: with the threshold, any two doubtful ones would be equal.
-        act = {
-            text: likeliest
-            for text, (likeliest, _) in zip(texts, self.classifier.likeliest(texts), strict=True)
-        }
+        act = dict(zip(texts, (act for act, _ in self.classifier.likeliest(texts)), strict=True))
         names = dict(zip(texts, self.name_finder.names(texts), strict=True))
         cosines = self.similarity.cosines(firsts, seconds)
         faults, gain = {}, {}

@@ -167,9 +167,7 @@ def _problem(text: str) -> str | None:
 
 
 def _guarded(guard: "Guard", drafts: Sequence[Sequence[Rewrite]]) -> list[Rewrite]:
-    whole = [
-        [draft.rewrite for draft in row if draft.rewrite and draft.status == "rewritten"] for row in drafts
-    ]
+    whole = [[draft.rewrite or "" for draft in row if draft.status == "rewritten"] for row in drafts]
     results = []
     for row, choice in zip(drafts, guard.choose([row[0].source for row in drafts], whole), strict=True):
         failed = [draft for draft in row if draft.status == "failed"]
@@ -178,9 +176,7 @@ def _guarded(guard: "Guard", drafts: Sequence[Sequence[Rewrite]]) -> list[Rewrit
         elif failed:  # a rerun may find one that passes
             results.append(failed[0])
         else:
-            faults = choice.faults + Counter(
-                _UNUSABLE[draft.status] for draft in row if draft.status in _UNUSABLE
-            )
+            faults = choice.faults + Counter(filter(None, (_UNUSABLE.get(draft.status) for draft in row)))
             why = ", ".join(f"{count} {fault}" for fault, count in faults.most_common())
             reason = f"No rewrite passed: of {len(row)}, {why}."
             results.append(replace(row[0], rewrite=row[0].source, status="kept", reason=reason))

@@ -37,23 +37,18 @@ class NameFinder:
     def names(self, texts: Sequence[str]) -> list[set[str]]:
         """The words that the model tags, and those with a capital inside a sentence, such as a drug's."""
         found = []
-        for text, starts in zip(
-            texts, self.pretrained.read(texts, self._starts, return_offsets_mapping=True), strict=True
-        ):
+        tagged_starts = self.pretrained.read(texts, self._starts, return_offsets_mapping=True)
+        for text, starts in zip(texts, tagged_starts, strict=True):
             tagged = (word[0] for word in _WORD.finditer(text) if word.start() in starts and len(word[0]) > 1)
-            found.append(
-                {word for word in (*tagged, *_INNER_CAPITAL.findall(text)) if word.lower() not in _NO_NAMES}
-            )
+            words = (*tagged, *_INNER_CAPITAL.findall(text))
+            found.append({word for word in words if word.lower() not in _NO_NAMES})
         return found
 
     def _starts(self, batch: Any) -> list[set[int]]:
         model, offsets = self.pretrained.model, batch.pop("offset_mapping").tolist()
+        named = {tag for tag, label in model.config.id2label.items() if label != "O"}
         return [
-            {
-                start
-                for (start, end), tag in zip(spans, tags, strict=True)
-                if end and model.config.id2label[tag] != "O"
-            }
+            {start for (start, end), tag in zip(spans, tags, strict=True) if end and tag in named}
             for spans, tags in zip(offsets, model(**batch).logits.argmax(2).tolist(), strict=True)
         ]
 

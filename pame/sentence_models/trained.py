@@ -70,11 +70,8 @@ class ActClassifier(Rater):
     def likeliest(self, texts: Sequence[str]) -> list[tuple[str, float]]:
         """Each text's most probable act, and that probability. Tags that map to one act add up."""
         logits, acts = self.logits(texts), list(NAMES)
-        chances = (
-            logits.sigmoid()
-            if self.config.problem_type == "multi_label_classification"
-            else logits.softmax(1)
-        )
+        independent = self.config.problem_type == "multi_label_classification"
+        chances = logits.sigmoid() if independent else logits.softmax(1)
         joined = chances @ torch.eye(len(acts))[[acts.index(act) for act in self.label_acts]]
         return [(acts[int(row.argmax())], min(1.0, row.max().item())) for row in joined]
 

@@ -11,13 +11,8 @@ from pame.personality.descriptions import DESCRIPTIONS
 from pame.rewriting.rewrite import Rewrite
 
 SHOWN_EMOTIONS = 5
-LETTERS = dict(
-    zip(
-        "".join(AXES),
-        ("Extravert", "Introvert", "Sensing", "Intuitive", "Thinking", "Feeling", "Judging", "Perceiving"),
-        strict=True,
-    )
-)
+_TRAITS = ("Extravert", "Introvert", "Sensing", "Intuitive", "Thinking", "Feeling", "Judging", "Perceiving")
+LETTERS = dict(zip("".join(AXES), _TRAITS, strict=True))
 
 _environment = jinja2.Environment(
     loader=jinja2.PackageLoader("pame.frontends.web", "."), autoescape=True, undefined=jinja2.StrictUndefined

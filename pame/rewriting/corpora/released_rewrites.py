@@ -33,9 +33,8 @@ _NAMES = {key: f"ec_low_mean_emp{suffix}.csv" for key, (suffix, _) in _FILES.ite
 def read_released(root: Path | None) -> dict[str, list[dict[str, str]]]:
     """The rows of INPUTS and of each method, with the text as it was written."""
     if root is None:
-        fetch_files(
-            URL, {_NAMES[key]: digest for key, (_, digest) in _FILES.items()}, root := cache_folder(NAME)
-        )
+        root = cache_folder(NAME)
+        fetch_files(URL, {_NAMES[key]: digest for key, (_, digest) in _FILES.items()}, root)
     paths = {key: find_file(root, (NAME, "data"), name) for key, name in _NAMES.items()}
     tables = {key: list(read_table(path, ("conv_id", "turn_id", "utterance"))) for key, path in paths.items()}
     sources = tables.pop(INPUTS)

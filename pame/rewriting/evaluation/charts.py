@@ -17,13 +17,9 @@ def charts(results: Results) -> Iterator[tuple[str, str]]:
     if panels := {METRICS[metric]: results.by_category(metric) for metric in results.category_metrics}:
         yield "Metrics by the source's category", _bars(panels, list(results.categories), results.names)
     for title, group in (("forward", FORWARD), ("backward", BACKWARD)):
-        if panels := {
-            f"From: {name}": _outcomes(results, name) for name in group if name in results.categories
-        }:
-            yield (
-                f"The rewrites' categories, for {title} acts",
-                _bars(panels, list(CATEGORIES), results.names),
-            )
+        found = [name for name in group if name in results.categories]
+        if panels := {f"From: {name}": _outcomes(results, name) for name in found}:
+            yield f"The rewrites' categories, for {title} acts", _bars(panels, [*CATEGORIES], results.names)
 
 
 def _outcomes(results: Results, category: str) -> np.ndarray:

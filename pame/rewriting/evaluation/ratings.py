@@ -113,9 +113,7 @@ def _bertscore_layers(models: Models) -> dict[str, int]:
     usual, name = defaults.BERTSCORE_LAYERS, models.bertscore
     if name is None:
         return {hub_id: models.bertscore_layer or layer for hub_id, layer in usual.items()}
-    known = {
-        spelling: layer for hub_id, layer in usual.items() for spelling in (hub_id, hub_id.split("/")[1])
-    }
+    known = usual | {hub_id.split("/")[1]: layer for hub_id, layer in usual.items()}
     if not (layer := models.bertscore_layer or known.get(name, 0)) and name.lower() != SKIPPED:
         raise UserError(f"Say which layer of {name} BERTScore reads, with --bertscore-layer.")
     return {name: layer}

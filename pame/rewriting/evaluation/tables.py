@@ -71,15 +71,12 @@ class Results:
     def categories(self) -> dict[str, np.ndarray]:
         """For each that occurs, which sources are of it."""
         of_sources = np.array([CATEGORY[act] for acts in self.ratings.acts[:1] for act in acts])
-        return {
-            category: of_sources == category for category in CATEGORIES if category in of_sources.tolist()
-        }
+        return {name: of_sources == name for name in CATEGORIES if name in of_sources.tolist()}
 
     def by_category(self, metric: str) -> np.ndarray:
         """[system, category]."""
-        return np.stack(
-            [self.ratings.values[metric][:, mask].mean(1) for mask in self.categories.values()], 1
-        )
+        values = self.ratings.values[metric]
+        return np.stack([values[:, mask].mean(1) for mask in self.categories.values()], 1)
 
     @property
     def category_metrics(self) -> list[str]:
@@ -128,9 +125,7 @@ class Results:
 
     def to_json(self, reference: str) -> dict[str, Any]:
         def plain(found: Estimate | None) -> dict[str, Any] | None:
-            return (
-                {key: value for key, value in asdict(found).items() if value is not None} if found else None
-            )
+            return found and {key: value for key, value in asdict(found).items() if value is not None}
 
         return {
             "sentences": len(self._units),
