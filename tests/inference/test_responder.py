@@ -270,7 +270,7 @@ def test_a_broken_image_is_named(responder, tmp_path):
 def test_text_needs_no_vision_encoder(model, responder):
     blind = Responder.load(model, "vision.encoder=/nowhere/vit")
     assert blind.reply(said("red cat")) == responder.reply(said("red cat"))
-    with pytest.raises(UserError, match="Cannot load the vision encoder"):
+    with pytest.raises(UserError, match="no vision encoder in /nowhere/vit"):
         blind.reply([{"speaker": "A", "text": "no", "media": noise(0)}])
 
 
