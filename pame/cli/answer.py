@@ -3,15 +3,19 @@
 import json
 import logging
 import os
+from collections.abc import Iterable, Iterator
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from pame.cli.arguments import Model, Overrides
 from pame.cli.model_options import Cache, RewriterOptions, with_rewriter_options
 from pame.errors import UserError, needing_extra
+
+if TYPE_CHECKING:
+    from pame.rewriting.rewrite import Rewrite
 
 log = logging.getLogger(__name__)
 app = typer.Typer()
@@ -36,16 +40,27 @@ def generate(
     if not rewrite and (rewriting != NONE_GIVEN or not cache):
         raise UserError("These options are for rewriting. Add --rewrite, or leave them out.")
     from pame.inference.generate import generate
+    from pame.inference.reply import reply_row
     from pame.rewriting.batch import check_answered, with_rewrite
     from pame.runs.saved_model import locate
 
     rewriter = rewriting.rewriter(cache).load_guarded() if rewrite else None
-    replies = generate(locate(run), file, overrides or ())
-    rows = [reply.to_json(reply.branch.dialogue.id) for reply in replies]
-    rewrites = rewriter.rewrite_many([reply.text for reply in replies], guard=True) if rewriter else []
-    for row in map(with_rewrite, rows, rewrites) if rewrite else rows:
-        print(json.dumps(row, ensure_ascii=False))
-    check_answered(rewrite for rewrite in rewrites if rewrite.source.strip())
+
+    def print_batches() -> Iterator["Rewrite"]:
+        """Yields the rewrites of the replies that have words, once they are printed."""
+        for batch in generate(locate(run), file, overrides or ()):
+            rows = [reply_row(dialogue.id, reply) for dialogue, reply in batch]
+            rewrites = (
+                rewriter.rewrite_many([reply.text for _, reply in batch], guard=True) if rewriter else []
+            )
+            _print_rows(map(with_rewrite, rows, rewrites) if rewriter else rows)
+            yield from (result for result in rewrites if result.source.strip())
+
+    check_answered(print_batches())
+
+
+def _print_rows(rows: Iterable[dict[str, Any]]) -> None:
+    print("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows), end="", flush=True)
 
 
 @app.command()
