@@ -17,7 +17,7 @@ JOB = $(if $(filter-out 0,$(SLURM)),--slurm) $(if $(filter-out 0,$(DRY_RUN)),--d
 given = $(if $(filter command,$(origin $(1))),slurm.$(2)=$($(1)))
 SETTINGS = $(strip $(addprefix -c ,$(CONFIG)) $(VISION) $(ARGS))
 
-.PHONY: help install demo doctor prepare features pretrain finetune evaluate ablate bench generate chat serve raters rewrite test test-slow test-slurm test-lavis lint
+.PHONY: help install demo doctor prepare features pretrain finetune evaluate ablate bench generate chat serve raters rewrite test test-gpu test-slow test-slurm test-lavis lint
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' Makefile
@@ -88,6 +88,9 @@ rewrite: $(READY) ## Make TEXT="a sentence", or those in FILE, more empathetic
 
 test: $(READY) ## Run the tests; PAME_DATA=DIR adds those on the real corpora
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+test-gpu: $(READY) ## Only the tests that need a GPU
+	$(BIN)/python -m pytest -m gpu $(ARGS)
 
 test-slow: $(READY) ## Real encoders, timings, compilation, and runs killed 20 times
 	$(BIN)/python -m pytest -m slow -s $(ARGS)

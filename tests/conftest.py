@@ -15,6 +15,14 @@ from support.made_up import WORDS, small, write_corpus
 from support.made_up_media import save_vit
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if marker := item.get_closest_marker("gpu"):
+            count = marker.kwargs.get("count", 1)
+            reason = "needs a GPU" if count == 1 else f"needs {count} GPUs"
+            item.add_marker(pytest.mark.skipif(torch.cuda.device_count() < count, reason=reason))
+
+
 @pytest.fixture(scope="session")
 def base(tmp_path_factory):
     """A folder with a random Hugging Face GPT-2 whose vocabulary is small, so that tests are quick."""
@@ -68,8 +76,8 @@ def apart_from_the_world(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def on_the_cpu(request, monkeypatch):
-    """Tests count on one device and exact sums, so only those named for a GPU may see one."""
-    if torch.cuda.is_available() and "gpu" not in request.node.nodeid:
+    """Tests count on one device and exact sums, so only those marked `gpu` may see one."""
+    if torch.cuda.is_available() and not request.node.get_closest_marker("gpu"):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
         monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
         monkeypatch.setattr(CUDAAccelerator, "is_available", staticmethod(lambda: False))

@@ -78,7 +78,7 @@ def test_the_command_reports_ratios_of_what_it_timed(pame, corpus):
     assert "has 24" in pame("bench", f"data.name={corpus}", "--dialogues=25", fails=True)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_the_benchmark_runs_on_a_gpu(pame):
     results = json.loads(pame("bench", "data.name=sample", "--rounds=1", "--json"))
     assert results["setup"]["device"] == torch.cuda.get_device_name()

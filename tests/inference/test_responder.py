@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 from pame import Responder, UserError
@@ -328,7 +327,7 @@ def test_importing_the_package_does_not_import_torch():
     subprocess.run([sys.executable, "-c", "import sys, pame; assert 'torch' not in sys.modules"], check=True)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_a_conversation_on_a_gpu_is_that_on_the_cpu(model, responder):
     ours, theirs = Responder.load(model, device="cuda").conversation(top_p=0), responder.conversation(top_p=0)
     for text in ("red cat", "we run", "no"):

@@ -145,7 +145,7 @@ def test_training_drops_pictures(base):
     assert_same(bundle.network.train()(batch_of(bundle, dialogues)).token_losses, blind)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_a_gpu_agrees_with_the_cpu(base):
     bundle = lively_bundle(base)
     batch = batch_of(bundle, random_dialogues(7, 8))

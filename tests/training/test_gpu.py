@@ -18,8 +18,7 @@ from support.made_up import WORDS, small, write_corpus
 from support.runs import WITHOUT_DROPOUT, before_step, crash, distance, record, saved_step, weights
 
 GPUS = torch.cuda.device_count()
-pytestmark = pytest.mark.skipif(not GPUS, reason="needs a GPU")
-two_gpus = pytest.mark.skipif(GPUS < 2, reason="needs two GPUs")
+pytestmark = pytest.mark.gpu
 EXACT = [*WITHOUT_DROPOUT, "hardware.tf32=false", "trainer.max_epochs=2", "data.batch_size=5"]
 
 
@@ -35,7 +34,7 @@ def test_every_gpu_is_used_unasked_and_trains_as_a_cpu_does(finetune):
     assert distance(weights("run"), weights("cpu")) < 1e-4
 
 
-@two_gpus
+@pytest.mark.gpu(count=2)
 def test_two_gpus_train_and_score_as_one_does(finetune, pame):
     finetune(*EXACT, "trainer.devices=1", "run.dir=one")
     finetune(*EXACT, "trainer.devices=2")
@@ -45,7 +44,7 @@ def test_two_gpus_train_and_score_as_one_does(finetune, pame):
     assert Path("run/test/replies.jsonl").read_text() == replies
 
 
-@two_gpus
+@pytest.mark.gpu(count=2)
 def test_the_doctor_times_the_gpus(pame):
     assert f"between {GPUS} GPUs" in pame("doctor")
 
@@ -88,7 +87,7 @@ def test_the_default_model_fits_24_gb_on_dialogues_that_fill_its_positions(pame,
     assert torch.cuda.max_memory_reserved() < 22 * 2**30
 
 
-@two_gpus
+@pytest.mark.gpu(count=2)
 def test_two_gpus_with_compression_save_on_a_signal_and_survive_a_failure(start, corpus, base, tmp_path):
     command = ["finetune", corpus, *small(base), "run.dir=run", "trainer.max_epochs=2"]
     command += ["hardware.compress_gradients=true"]
