@@ -90,8 +90,9 @@ def quick_ranks(monkeypatch):
 
 
 @pytest.fixture
-def start(tmp_path):
+def start(monkeypatch, tmp_path):
     """Starts the command in a process that can be signalled, and ends that process with the test."""
+    monkeypatch.chdir(tmp_path)
     started = []
 
     def run(*arguments, **options):

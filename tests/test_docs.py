@@ -9,9 +9,9 @@ import pytest
 from pame.llm.client import connect
 from pame.rewriting import rewriter
 from pame.sentence_models.defaults import CLASSIFIER, MEANING_MODEL, NAME_MODEL, SCORER
+from support.files import ROOT
 from support.served import noise, save_model
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 

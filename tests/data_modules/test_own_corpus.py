@@ -10,6 +10,7 @@ from pame.config import DataConfig
 from pame.data_modules.corpora import open_corpus
 from pame.dialogue import SPLITS, Dialogue, Media, Turn
 from pame.errors import UserError
+from support.files import ROOT
 from support.made_up import random_dialogues, small, write_dialogues
 
 CLEAN = """\
@@ -190,7 +191,7 @@ def test_a_workbook_gets_advice(read):
 
 
 def test_the_manuals_example(pame):
-    manual = (Path(__file__).parents[2] / "docs/own-corpus.md").read_text()
+    manual = (ROOT / "docs/own-corpus.md").read_text()
     for name, language in (("calls.csv", "csv"), ("calls.yaml", "yaml")):
         Path(name).write_text(re.search(f"```{language}\n(.*?)```", manual, re.DOTALL)[1])
     report = json.loads(pame("data", "check", "calls.csv", "-c", "calls.yaml", "--json"))

@@ -20,18 +20,22 @@ from pame.distributed.launchers import launcher_layout
 from pame.errors import UserError
 from support import processes
 from support.made_up import batch_of, lively_bundle, random_dialogues, small, write_corpus, write_dialogues
-from support.runs import WITHOUT_DROPOUT, distance, record, rows, same, saved_step, weights
+from support.runs import (
+    WITHOUT_DROPOUT,
+    assert_same_metrics,
+    distance,
+    record,
+    rows,
+    same,
+    saved_step,
+    weights,
+)
 
 ABLATIONS = ["no_personality", "no_vision", "no_personality_vision", "no_mask", "no_residual"]
 
 
 def unlabelled(dialogues):
     return [replace(d, turns=tuple(replace(t, emotion=None) for t in d.turns)) for d in dialogues]
-
-
-@pytest.fixture(autouse=True)
-def in_own_folder(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture
@@ -43,9 +47,7 @@ def uneven(tmp_path, base):
 
 def assert_agree(run, other):
     assert distance(weights(run), weights(other)) < 1e-5
-    for ours, theirs in zip(rows(run), rows(other), strict=True):
-        numbers = [{key: float(value) for key, value in row.items() if value} for row in (ours, theirs)]
-        assert numbers[0] == pytest.approx(numbers[1], rel=1e-4)
+    assert_same_metrics(rows(run), rows(other))
 
 
 @pytest.mark.parametrize(

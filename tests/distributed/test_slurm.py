@@ -6,10 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from support.files import ROOT
 from support.made_up import small
 from support.runs import record
-
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture

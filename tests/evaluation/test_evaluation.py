@@ -16,6 +16,7 @@ from pame.evaluation.metrics import Distinct, Perplexity
 from pame.model.bundle import Bundle
 from pame.runs.settings import training_config
 from pame.training.stages import train
+from support.files import parse_lines, read_lines
 from support.made_up import LABELS, batch_of, random_dialogues, small, write_corpus, write_dialogues
 
 TEST = random_dialogues(3, 20, turns=(1, 6))
@@ -41,14 +42,10 @@ def run(trained, tmp_path):
     return shutil.copytree(trained, tmp_path / "moved")
 
 
-def lines(text):
-    return [json.loads(line) for line in text.splitlines()]
-
-
 def evaluated(pame, run, *arguments):
     figures = json.loads(pame("evaluate", run, *arguments))
     assert figures == json.loads((run / "test/metrics.json").read_text())
-    return figures, lines((run / "test/replies.jsonl").read_text())
+    return figures, read_lines(run / "test/replies.jsonl")
 
 
 def emotion_figures(predicted):
@@ -140,7 +137,7 @@ def test_generate_gives_what_evaluate_gave(pame, run):
     openings = [
         replace(d, turns=d.turns[:1]) for d, i in PAIRS if i == 1 and d.turns[0].speaker != d.turns[1].speaker
     ]
-    answers = lines(pame("generate", run / "model", write_dialogues(Path("in.jsonl"), openings)))
+    answers = parse_lines(pame("generate", run / "model", write_dialogues(Path("in.jsonl"), openings)))
     keys = ("reply", "emotion", "personality")
     assert len(openings) > 5
     assert answers == [{"id": d.id} | {key: scored[f"{d.id}:1"][key] for key in keys} for d in openings]
@@ -149,7 +146,7 @@ def test_generate_gives_what_evaluate_gave(pame, run):
 def test_generate_answers_a_long_dialogue_once_and_honours_a_given_type(pame, run):
     long = random_dialogues(9, 1, turns=(400, 400))[0]
     long = replace(long, turns=(*long.turns, Turn("A", "Ça va? 😀", "wistful", None, "INTJ")))
-    (answer,) = lines(pame("generate", run, write_dialogues(Path("in.jsonl"), [long])))
+    (answer,) = parse_lines(pame("generate", run, write_dialogues(Path("in.jsonl"), [long])))
     assert (answer["id"], answer["personality"]) == (long.id, "INTJ")
 
 

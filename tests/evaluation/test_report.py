@@ -17,6 +17,7 @@ from scipy import stats
 
 from pame.evaluation.ledger import LabelEntry, Ledger, ReplyEntry
 from pame.evaluation.report.table import Cell, Table, to_latex, to_markdown
+from support.files import read_lines, write_lines
 from support.made_up import LABELS, WORDS
 
 OUT = Path("checkpoints/report")
@@ -49,10 +50,6 @@ class Page(HTMLParser):
         self.text += data
         if self.in_cell:
             self.grids[-1][-1][-1] += data
-
-
-def write_lines(path, rows):
-    Path(path).write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
 def evaluated(folder, cost=0.0, seed=0, dialogues=40, tokenizer=0, said=None):
@@ -190,7 +187,7 @@ def test_a_run_without_a_ledger_shows_what_it_has(report):
 
 def test_another_systems_file_is_paired_by_id_in_any_order(report):
     evaluated("run/test")
-    rows = [json.loads(line) for line in Path("run/test/replies.jsonl").read_text().splitlines()]
+    rows = read_lines("run/test/replies.jsonl")
     write_lines("oracle.jsonl", [{"id": row["id"], "reply": row["reference"]} for row in reversed(rows)])
     Path("bare.txt").write_text("".join(row["reply"] + "\n" for row in rows))
     page = report("run", "oracle.jsonl", "bare.txt")

@@ -17,6 +17,7 @@ from pame import Responder, UserError
 from pame.dialogue import TYPES
 from pame.model.network import Network
 from pame.runs import saved_model as hub
+from support.files import parse_lines
 from support.made_up import ABLATIONS, LABELS
 from support.made_up_media import write_video
 from support.served import noise, said, save_model, sentence
@@ -34,7 +35,7 @@ def responder(model):
 
 def generated(pame, model, dialogues, *settings):
     Path("in.jsonl").write_text("".join(json.dumps(dialogue) + "\n" for dialogue in dialogues))
-    rows = map(json.loads, pame("generate", model, "in.jsonl", *settings).split("\n")[:-1])
+    rows = parse_lines(pame("generate", model, "in.jsonl", *settings))
     return [(row["reply"], row["emotion"], row["personality"]) for row in rows]
 
 
@@ -188,7 +189,7 @@ def test_saved_conversations_are_read_by_generate(pame, model, responder):
     del conversation.turns[-1]
     Path("chats.jsonl").write_text(json.dumps({"turns": said("no")}))  # with no line end
     conversation.save("chats.jsonl")
-    rows = [json.loads(row) for row in pame("generate", model, "chats.jsonl").split("\n")[:-1]]
+    rows = parse_lines(pame("generate", model, "chats.jsonl"))
     assert (len(rows), rows[1]["reply"], rows[1]["personality"]) == (2, last.text, "ENFP")
     Path("notes.txt").write_text("mine")
     with pytest.raises(UserError, match="other than dialogues"):

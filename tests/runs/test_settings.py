@@ -8,9 +8,8 @@ import pytest
 
 from pame.config import Config, flatten, named_configs
 from pame.runs.settings import training_config
+from support.files import ROOT
 from support.made_up import small
-
-ROOT = Path(__file__).parents[2]
 
 
 def test_later_layers_win(tmp_path):

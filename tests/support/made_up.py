@@ -1,6 +1,5 @@
 """Random dialogues, corpora and models for the tests."""
 
-import json
 import random
 
 import torch
@@ -10,6 +9,7 @@ from pame.dialogue import TYPES, Dialogue, Turn
 from pame.encoding.batch import collate
 from pame.io.dialogues import dialogue_to_json
 from pame.model import build
+from support.files import write_lines
 
 WORDS = ["red", "green", "blue", "pink", "cat", "dog", "sun", "rain", "yes", "no", "we", "run", "far", "home"]
 LABELS = ("anger", "fear", "joy", "sadness")
@@ -59,8 +59,7 @@ def batch_of(bundle, dialogues, replies=every_reply, pictures=random_pictures):
 
 def write_dialogues(path, dialogues):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("".join(json.dumps(dialogue_to_json(dialogue)) + "\n" for dialogue in dialogues))
-    return path
+    return write_lines(path, map(dialogue_to_json, dialogues))
 
 
 def write_corpus(folder, **splits):

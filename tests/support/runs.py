@@ -4,6 +4,7 @@ import csv
 import json
 from pathlib import Path
 
+import pytest
 import torch
 from safetensors.torch import load_file
 
@@ -58,6 +59,13 @@ def assert_identical(run, unbroken):
     assert rows(run) == rows(unbroken)
     for key in ("finished", "steps", "best_step", "valid_loss"):
         assert record(run)[key] == record(unbroken)[key]
+
+
+def assert_same_metrics(ours, theirs):
+    """Rows of two metrics.csv, up to rounding."""
+    for pair in zip(ours, theirs, strict=True):
+        numbers = [{key: float(value) for key, value in row.items() if value} for row in pair]
+        assert numbers[0] == pytest.approx(numbers[1], rel=1e-4)
 
 
 def last_step(run):

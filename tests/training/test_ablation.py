@@ -16,12 +16,9 @@ from sklearn.metrics import accuracy_score, f1_score
 from pame.dialogue import TYPES
 from pame.evaluation.ledger import Ledger
 from pame.training.module import TrainingModule
+from support.files import read_lines
 from support.made_up import batch_of, lively_bundle, random_dialogues, small, write_corpus, write_dialogues
 from support.runs import before_step, crash, record, same, weights
-
-
-def lines(path):
-    return [json.loads(line) for line in Path(path).read_text().splitlines()]
 
 
 def assert_adds_up(folder, dialogues):
@@ -73,13 +70,13 @@ def test_a_control_moves_its_signal_between_turns_and_leaves_the_plain_figures(l
     plain, control = json.loads(lively()), json.loads(lively("--shuffle", signal))
     assert json.loads(Path("model/test/metrics.json").read_text()) == plain
     assert control["ppl"] != pytest.approx(plain["ppl"], rel=1e-5)
-    own, dealt = (lines(f"model/test/{folder}replies.jsonl") for folder in ("", f"shuffled-{signal}/"))
+    own, dealt = (read_lines(f"model/test/{folder}replies.jsonl") for folder in ("", f"shuffled-{signal}/"))
     assert [row[signal] for row in own] != [row[signal] for row in dealt]
     if signal == "emotion":
         assert Counter(row["emotion"] for row in own) == Counter(row["emotion"] for row in dealt)
         assert control["emotion_accuracy"] == plain["emotion_accuracy"]
     lively("--shuffle", signal, "trainer.devices=2", "decode.batch_size=5")
-    assert lines(f"model/test/shuffled-{signal}/replies.jsonl") == dealt
+    assert read_lines(f"model/test/shuffled-{signal}/replies.jsonl") == dealt
 
 
 def test_shuffling_a_signal_that_is_the_same_everywhere_costs_nothing(lively, corpus):

@@ -1,12 +1,11 @@
 """The settings that fit a run to its hardware, and `pame doctor`. `test_gpu.py` has what needs a GPU."""
 
-import json
-
 import pytest
 import torch
 
 from pame.distributed import all_reduce
 from pame.model.network import Network
+from support.files import parse_lines
 from support.made_up import batch_of, lively_bundle, random_dialogues
 from support.runs import WITHOUT_DROPOUT, before_step, distance, same, weights
 
@@ -57,7 +56,7 @@ def test_running_out_of_memory_in_scoring_names_its_own_setting(finetune, pame, 
 
 
 def findings(output):
-    return {finding["topic"]: finding for finding in map(json.loads, output.splitlines())}
+    return {finding["topic"]: finding for finding in parse_lines(output)}
 
 
 def test_the_doctor_reports_on_a_sound_machine(pame, corpus, base):

@@ -39,11 +39,6 @@ def command(corpus, base):
     return ["finetune", corpus, *small(base), "run.dir=run", "trainer.max_epochs=3"]
 
 
-@pytest.fixture(autouse=True)
-def in_own_folder(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.mark.parametrize(
     "settings",
     [

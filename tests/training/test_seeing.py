@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from pame.model.bundle import Bundle
+from support.files import read_lines, write_lines
 from support.made_up import random_dialogues, small, write_corpus
 from support.made_up_media import save_vit, write_iemocap, write_meld
 
@@ -36,8 +37,7 @@ def ask(meld, *clips):
     turns = (
         {"speaker": "A", "text": "we run home", "media": str(meld / "train_splits" / clip)} for clip in clips
     )
-    Path("ask.jsonl").write_text("".join(json.dumps({"turns": [turn]}) + "\n" for turn in turns))
-    return "ask.jsonl"
+    return write_lines("ask.jsonl", ({"turns": [turn]} for turn in turns))
 
 
 def test_meld(pame, finetune, meld):
@@ -68,7 +68,7 @@ def test_iemocap_sees_the_speakers_half_and_scores_scripts_apart(pame, base, vit
     whole = figures(pame)
     assert whole["emotion_accuracy"] >= 90
     assert "fixed in training" in pame("evaluate", "run", "data.iemocap_classes=4", fails=True)
-    ids = [json.loads(row)["id"] for row in Path("run/test/replies.jsonl").read_text().splitlines()]
+    ids = [row["id"] for row in read_lines("run/test/replies.jsonl")]
     assert ids == sorted(ids)
     for path in root.glob("Session5/dialog/*/*script*.txt"):
         path.unlink()

@@ -18,11 +18,10 @@ from pame.config import WandbConfig, flatten
 from pame.dialogue import TYPES
 from pame.training.wandb_account import chosen_mode
 from support import processes
+from support.files import ROOT, read_lines
 from support.made_up import LABELS, random_dialogues, small
 from support.runs import assert_identical, last_step, record, rows
 from support.wandb_files import Segment, Server
-
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(autouse=True)
@@ -85,7 +84,7 @@ def test_an_offline_run_holds_every_step_once_across_restarts(start, command, pa
     assert list(samples) == list(confusion) == [3, 6, 9]
     best = record("run")["best_step"]
     figures = json.loads(pame("evaluate", "run", "--split", "valid"))
-    replies = {r["id"]: r for r in map(json.loads, Path("run/valid/replies.jsonl").read_text().splitlines())}
+    replies = {r["id"]: r for r in read_lines("run/valid/replies.jsonl")}
     assert len(samples[best]) == 3
     for sample in samples[best]:
         keys = ("reply", "emotion", "personality", "reference")
