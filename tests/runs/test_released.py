@@ -1,7 +1,9 @@
-"""What the first release stored still opens.
+"""What earlier releases stored still opens.
 
-`released/format1` was written by commit 5f5cee0: a run cut off in its fifth step of six, and the weights and
-figures of the same command left alone.
+`released/format1` was written by commit 5f5cee0 and `released/format2` by 214c61c, both from the `base` and
+`chats` of the first. Each has a run cut off in its fifth step of six, the weights and figures of the same
+command left alone, and what `pame generate unfinished chats/test.jsonl decode.max_steps=8` printed. The
+second also has, in `unfinished/test`, what `pame evaluate unfinished decode.max_steps=8` wrote.
 """
 
 import csv
@@ -16,40 +18,49 @@ from safetensors.torch import load_file
 
 from pame import Responder
 from pame.runs.settings import training_config
-from support.runs import before_step, crash, distance, record, rows
+from support.files import ROOT, parse_lines, read_lines
+from support.runs import assert_same_metrics, before_step, crash, distance, record, rows
 
 SETTINGS = ["init_from=null", "model.base=base", "model.blocks=1", "model.random_width=8"]
 SETTINGS += ["model.random_heads=2", "model.visual_width=4", "model.dropout=0", "trainer.precision=32-true"]
 SETTINGS += ["trainer.max_epochs=2", "run.dir=unfinished"]
+OWN_SETTINGS = {1: [], 2: ["model.personality_history=true"]}
 
 
-@pytest.fixture(autouse=True)
-def stored(pame, tmp_path):
-    shutil.copytree(Path(__file__).parents[1] / "released/format1", tmp_path, dirs_exist_ok=True)
-    config = Path("unfinished/config.yaml")
-    config.write_text(config.read_text().replace("HERE", str(tmp_path)))
+@pytest.fixture(autouse=True, params=OWN_SETTINGS, ids="format{}".format)
+def version(request, pame, tmp_path):
+    """The format whose files are in the test's folder."""
+    for shared in ("base", "chats"):
+        shutil.copytree(ROOT / "tests/released/format1" / shared, shared)
+    shutil.copytree(ROOT / f"tests/released/format{request.param}", tmp_path, dirs_exist_ok=True)
+    for path in (Path("unfinished/config.yaml"), *Path("unfinished").glob("test/settings.json")):
+        path.write_text(path.read_text().replace("HERE", str(tmp_path)))
     indicator = resources.files("pame.personality") / "indicator.safetensors"  # too large to keep twice
     Path("unfinished/model/personality.safetensors").write_bytes(indicator.read_bytes())
+    return request.param
+
+
+def only(version):
+    return pytest.mark.parametrize("version", [version], indirect=True, ids="format{}".format)
 
 
 @pytest.mark.parametrize("devices", [1, 2])
-def test_a_run_of_format_1_continues_to_the_result_it_would_have_had(pame, monkeypatch, devices):
+def test_a_released_run_continues_to_the_result_it_would_have_had(pame, monkeypatch, version, devices):
     before_step(monkeypatch, 2, crash)
-    pame("finetune", "chats", *SETTINGS, f"trainer.devices={devices}")
+    pame("finetune", "chats", *SETTINGS, *OWN_SETTINGS[version], f"trainer.devices={devices}")
     assert (record("unfinished")["format"], record("unfinished")["best_step"]) == (2, 6)
     assert distance(load_file("unfinished/model/model.safetensors"), load_file("unbroken.safetensors")) < 1e-5
     released = csv.DictReader(Path("unbroken.csv").read_text().splitlines())
-    for ours, theirs in zip(rows("unfinished"), released, strict=True):
-        numbers = [{key: float(value) for key, value in row.items() if value} for row in (ours, theirs)]
-        assert numbers[0] == pytest.approx(numbers[1], rel=1e-4)
+    assert_same_metrics(rows("unfinished"), released)
 
 
-def test_a_run_of_format_1_is_evaluated_and_fine_tuned(pame):
+def test_a_released_run_is_evaluated_and_fine_tuned(pame):
     assert json.loads(pame("evaluate", "unfinished", "decode.max_steps=5"))["replies"] > 0
     pame("finetune", "chats", "init_from=unfinished", "trainer.max_steps=1", "run.dir=child")
     assert record("child")["finished"]
 
 
+@only(1)
 def test_pretraining_of_format_1_keeps_its_batch_size(pame, monkeypatch):
     path = Path("unfinished/config.yaml")
     config = yaml.safe_load(path.read_text())
@@ -63,10 +74,36 @@ def test_pretraining_of_format_1_keeps_its_batch_size(pame, monkeypatch):
     assert record("unfinished")["steps"] == 6
 
 
-def test_a_model_of_format_1_samples_what_it_did(pame):
-    """`generated.jsonl` is what that commit's `pame generate unfinished chats/test.jsonl` printed."""
+def test_a_released_model_samples_what_it_did(pame):
     printed = pame("generate", "unfinished", "chats/test.jsonl", "decode.max_steps=8")
     assert printed == Path("generated.jsonl").read_text()
-    dialogues = [json.loads(line) for line in Path("chats/test.jsonl").read_text().splitlines()]
+    dialogues = read_lines("chats/test.jsonl")
     replies = Responder.load("unfinished").reply_many(dialogues, max_steps=8)
-    assert [reply.text for reply in replies] == [json.loads(row)["reply"] for row in printed.split("\n")[:-1]]
+    assert [reply.text for reply in replies] == [row["reply"] for row in parse_lines(printed)]
+
+
+@only(2)
+def test_a_released_run_scores_as_it_did(pame):
+    folders = Path("unfinished/test"), Path("unfinished/test").rename("released")
+    pame("evaluate", "unfinished", "decode.max_steps=8")
+
+    def both(name):
+        return [(folder / name).read_text(encoding="utf-8") for folder in folders]
+
+    ours, theirs = both("replies.jsonl")
+    assert ours == theirs
+    ours, theirs = map(json.loads, both("metrics.json"))
+    assert ours == pytest.approx(theirs, rel=1e-5)
+    ours, theirs = map(json.loads, both("ledger.json"))
+    losses = [[reply.pop("loss") for reply in ledger["replies"]] for ledger in (ours, theirs)]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-5)
+    assert ours == theirs
+
+
+@only(2)
+def test_a_released_evaluation_is_reported_as_a_new_one_is(pame):
+    released = pame("report", "unfinished")
+    assert "364.07" in released  # the perplexity
+    shutil.rmtree("unfinished/test")
+    pame("evaluate", "unfinished", "decode.max_steps=8")
+    assert pame("report", "unfinished") == released
