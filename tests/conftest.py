@@ -8,7 +8,7 @@ from tokenizers import ByteLevelBPETokenizer
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 
 from pame.cli.main import main
-from pame.distributed import workers
+from pame.distributed import all_reduce, workers
 from support import made_up_raters, processes
 from support.llm_server import serving
 from support.made_up import WORDS, small, write_corpus
@@ -87,6 +87,12 @@ def on_the_cpu(request, monkeypatch):
 def quick_ranks(monkeypatch):
     """Forks of a process that has imported torch already."""
     monkeypatch.setattr(workers, "START_METHOD", processes.CONTEXT.get_start_method())
+
+
+@pytest.fixture
+def hung_all_reduce(monkeypatch):
+    """The doctor's processes never answer, so any time-out runs out."""
+    monkeypatch.setattr(all_reduce, "_time", processes.hang)
 
 
 @pytest.fixture

@@ -179,7 +179,7 @@ def test_ranks_that_start_together_download_once(server, name, requests):
     assert len(server.asked) == requests
 
 
-def test_prepare_leaves_nothing_for_training_to_download(server, pame, base):
+def test_prepare_leaves_nothing_for_training_to_download(server, pame, base, hung_all_reduce):
     assert "meld is not downloaded yet" in pame("doctor", "--timeout=0", fails=True, output=True)
     pame("prepare", "meld", f"model.base={base}")
     assert len(server.asked) == 3

@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -176,8 +175,14 @@ def test_no_rank_outlives_a_killed_leader(start, uneven):
     memory = Path("/proc", Path("waiting-1").read_text().strip(), "status")
     assert "zombie" not in memory.read_text()
     leader.kill()
-    time.sleep(1)
-    assert not memory.exists() or "zombie" in memory.read_text()
+
+    def has_ended():
+        try:
+            return "zombie" in memory.read_text()
+        except (FileNotFoundError, ProcessLookupError):
+            return True
+
+    processes.wait_until(has_ended, memory.read_text)
 
 
 def test_two_torchrun_nodes_train_together(pame, uneven):
@@ -193,7 +198,7 @@ def test_two_torchrun_nodes_train_together(pame, uneven):
         for node in (0, 1)
     ]
     try:
-        assert [node.communicate(timeout=180)[0] for node in nodes] == ["two\n", ""]
+        assert [node.communicate(timeout=processes.DEADLINE)[0] for node in nodes] == ["two\n", ""]
     finally:
         for node in nodes:
             node.terminate()

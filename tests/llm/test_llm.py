@@ -14,6 +14,7 @@ from pame.llm import endpoint
 from pame.llm.chat import Answer, Request
 from pame.llm.client import OUTAGE, connect
 from support.llm_server import Response, completion, error, serving
+from support.processes import DEADLINE, wait_until
 
 KEY = "made-up-key-0123456789"
 
@@ -36,7 +37,7 @@ def test_text_arrives_unchanged_at_temperature_zero(server):
 
 
 def test_requests_overlap_up_to_the_bound_and_answers_keep_their_order(server):
-    three, running, seen = threading.Barrier(3, timeout=10), set(), []
+    three, running, seen = threading.Barrier(3, timeout=DEADLINE), set(), []
 
     def respond(prompt):
         running.add(prompt)
@@ -90,11 +91,12 @@ def test_a_failure_spares_the_rest_and_is_asked_for_again(server, response):
     assert server.prompts[3:] == ["b"]
 
 
-def test_a_rate_limit_is_waited_out(server):
-    times, responses = [], iter([error(429, wait_ms=200), error(503), "Fine"])
-    server.respond = lambda prompt: times.append(time.monotonic()) or next(responses)
+def test_a_rate_limit_is_waited_out(server, monkeypatch):
+    waits = []
+    monkeypatch.setattr(time, "sleep", waits.append)
+    server.respond_in_turn(error(429, wait_ms=200), error(503), "Fine")
     assert ask(server) == [Answer("complete", "Fine")]
-    assert times[1] - times[0] >= 0.2
+    assert waits == [0.2, 0.001]
 
 
 def test_retries_end(server):
@@ -108,6 +110,7 @@ def test_a_silent_server_is_tried_again_and_then_given_up(server, monkeypatch):
     monkeypatch.setattr(endpoint, "RETRIES", 1)
     server.respond = server.hang
     [answer] = ask(server, timeout=0.2)
+    wait_until(lambda: len(server.bodies) >= 2)
     assert (answer.status, len(server.bodies)) == ("failed", 2)
     assert "--timeout" in answer.problem
 

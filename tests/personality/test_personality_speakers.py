@@ -64,6 +64,7 @@ def test_short_turns_spread_over_the_types(indicator):
     assert max(counts.values()) < counts.total() / 3
 
 
+@pytest.mark.slow
 def test_one_long_dialogue_costs_about_as_much_as_many_short_ones(indicator):
     long = random_dialogue(np.random.default_rng(0), 10_000)
     short = [Dialogue("d", long.turns[start : start + 10]) for start in range(0, 10_000, 10)]

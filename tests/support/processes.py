@@ -16,12 +16,22 @@ import torch
 
 from pame.cli.main import main
 from pame.distributed import launch, ranks, workers
+from pame.training import wandb_segment
 from pame.training.module import TrainingModule
+from support.runs import last_step
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
     ["pame.cli.main", "pame.training.stages", "pame.evaluation.evaluate", "pytest", "wandb"]
 )
+DEADLINE = 240  # seconds, which only a hang should reach
+
+
+def wait_until(condition, explain=str, pause=0.002):
+    deadline = time.monotonic() + DEADLINE
+    while not condition():
+        assert time.monotonic() < deadline, explain()
+        time.sleep(pause)
 
 
 class Command:
@@ -39,7 +49,7 @@ class Command:
         return self.log.read_text()
 
     def wait(self):
-        self.process.join(240)
+        self.process.join(DEADLINE)
         assert self.process.exitcode is not None, self.output
         return self.process.exitcode
 
@@ -47,11 +57,14 @@ class Command:
         assert self.wait() == 0, self.output
 
     def wait_until(self, condition, pause=0.002):
-        deadline = time.monotonic() + 240
-        while not condition():
-            assert self.process.is_alive(), self.output
-            assert time.monotonic() < deadline, self.output
-            time.sleep(pause)
+        def holds():
+            was_alive = self.process.is_alive()
+            if condition():
+                return True
+            assert was_alive, self.output
+            return False
+
+        wait_until(holds, lambda: self.output, pause)
 
     def send(self, number):
         os.kill(self.process.pid, number)
@@ -99,8 +112,44 @@ def send_group(number, _):
 
 def wait_for_ever(_):
     Path(f"waiting-{ranks.rank()}").write_text(f"{os.getpid()}\n")
+    hang()
+
+
+def hang(*_):
     while True:
         time.sleep(0.05)
+
+
+def hold(_):
+    """Makes the file `paused`, and goes on when the test removes it."""
+    (flag := Path("paused")).touch()
+    wait_until(lambda: not flag.exists())
+
+
+def die_while_saving(step):
+    """In the first save of `run/last.ckpt` from `step` on, with half of the file written."""
+
+    def before_renaming(event, arguments):
+        is_save = event == "os.rename" and str(arguments[0]).endswith(".last.ckpt.partial")
+        if is_save and last_step("run") >= step:
+            os.truncate(arguments[0], Path(arguments[0]).stat().st_size // 2)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.addaudithook(before_renaming)
+
+
+def patient_client(then, *arguments):
+    """However short wandb.timeout is, W&B's client has the time to connect and to be torn down."""
+    import wandb
+
+    init = wandb.init
+
+    def patient_init(*, settings, **options):
+        settings.init_timeout = DEADLINE
+        return init(settings=settings, **options)
+
+    wandb.init, wandb_segment.TEARDOWN_SECONDS = patient_init, DEADLINE
+    then(*arguments)
 
 
 def limit_files(size, _):

@@ -70,7 +70,7 @@ def test_the_doctor_reports_on_a_sound_machine(pame, corpus, base):
     assert found["W&B"]["text"] == "disabled, as WANDB_MODE is disabled"
 
 
-def test_the_doctor_gives_up_on_a_slow_all_reduce_and_goes_on(pame, corpus):
+def test_the_doctor_gives_up_on_a_slow_all_reduce_and_goes_on(pame, corpus, hung_all_reduce):
     (corpus / "test.jsonl").write_text("{")
     output = pame("doctor", f"data.name={corpus}", "--timeout=0.01", "--json", fails=True, output=True)
     found = findings(output)

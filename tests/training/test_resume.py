@@ -78,18 +78,6 @@ def test_steps_after_the_last_save_are_taken_again_and_logged_once(finetune, mon
     assert_identical("run", "unbroken")
 
 
-def kill_during_a_save(command, name):
-    """Stopped first, to be sure that the save has not ended."""
-    partial_file = Path("run", name)
-    while True:
-        command.wait_until(partial_file.exists, pause=0)
-        command.send(signal.SIGSTOP)
-        time.sleep(0.02)
-        if partial_file.exists():
-            return command.kill()
-        command.send(signal.SIGCONT)
-
-
 @pytest.mark.parametrize(
     ("kills", "devices"),
     [(4, 1), (4, 2), *(pytest.param(20, devices, marks=pytest.mark.slow) for devices in (1, 2, 3))],
@@ -101,14 +89,15 @@ def test_a_run_killed_at_random_moments_ends_like_an_unbroken_one(start, command
     rng, resumed_from = random.Random(devices), set()
     for kill in range(kills):
         goal = last_step("run") + rng.randint(1, 4)
-        running = start(*command)
-        if kill % 5 == 4:
-            time.sleep(rng.uniform(0, 1))  # while it starts, or reads its checkpoint
-        else:
-            running.wait_until(lambda goal=goal: last_step("run") >= goal)
         if kill % 5 in (0, 2):
-            kill_during_a_save(running, ".last.ckpt.partial")
+            running = start(*command, first=partial(processes.die_while_saving, goal))
         else:
+            # The sleeps only vary the moment: the run cannot get further than two steps past the goal.
+            running = start(*command, first=partial(processes.before_step, goal + 2, 0, processes.hang))
+            if kill % 5 == 4:
+                time.sleep(rng.uniform(0, 1))  # while it starts, or reads its checkpoint
+            else:
+                running.wait_until(lambda goal=goal: last_step("run") >= goal)
             time.sleep(rng.uniform(0, 0.05))
             running.kill()
         assert running.wait() == -signal.SIGKILL, running.output

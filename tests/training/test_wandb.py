@@ -6,7 +6,6 @@ import shlex
 import signal
 import subprocess
 import sys
-import time
 from functools import partial
 from pathlib import Path
 
@@ -20,8 +19,10 @@ from pame.training.wandb_account import chosen_mode
 from support import processes
 from support.files import ROOT, read_lines
 from support.made_up import LABELS, random_dialogues, small
-from support.runs import assert_identical, last_step, record, rows
+from support.runs import assert_identical, record, rows
 from support.wandb_files import Segment, Server
+
+PATIENT = "wandb.timeout=120"  # the most that it can be
 
 
 @pytest.fixture(autouse=True)
@@ -49,6 +50,15 @@ def server(monkeypatch):
 
 def signalled(step, number):
     return partial(processes.before_step, step, 0, partial(processes.send_self, number))
+
+
+def paused_online(start, server, *command):
+    """A run that has connected, and waits before its second step until `paused` is removed."""
+    first = partial(processes.patient_client, processes.before_step, 1, 0, processes.hold)
+    running = start(*command, first=first)
+    running.wait_until(Path("paused").exists)
+    assert f"W&B: {server.url}" in running.output
+    return running
 
 
 def assert_has_every_step(history, run):
@@ -114,14 +124,14 @@ def test_finetuning_names_its_parent_and_uploads_on_request(start, command, corp
 
 
 def test_online_a_run_is_resumed_and_catches_up_after_an_outage(start, command, server):
-    command += ["wandb.timeout=3", "wandb.samples=0"]
+    command += [PATIENT, "wandb.samples=0"]
     first = start(*command, first=signalled(1, signal.SIGUSR1))
     assert first.wait() == 138
     assert f"W&B: {server.url}" in first.output
     name = record("run")["id"]
     assert [row["_step"] for row in server.history[name]] == [1, 2]
     server.is_down = "silent"
-    second = start(*command, first=signalled(4, signal.SIGUSR1))
+    second = start(*command, "wandb.timeout=1", first=signalled(4, signal.SIGUSR1))
     assert second.wait() == 138
     assert "W&B is offline, as it cannot be reached" in second.output
     server.is_down = False
@@ -134,15 +144,24 @@ def test_online_a_run_is_resumed_and_catches_up_after_an_outage(start, command, 
 
 @pytest.mark.parametrize("outage", ["refusing", "silent"])
 def test_an_outage_during_a_run_does_not_stop_it(start, command, server, outage):
-    running = start(*command, "wandb.timeout=3", first=signalled(1, signal.SIGSTOP))
-    running.wait_until(lambda: last_step("run") == 1)
-    time.sleep(0.5)
+    running = paused_online(start, server, *command, "wandb.timeout=1")
     server.is_down = outage
-    running.send(signal.SIGCONT)
+    Path("paused").unlink()
     running.succeed()
-    assert record("run")["seconds"] < 10  # no validation waited for the server
     assert "W&B is offline, as it failed" in running.output
     assert_has_every_step(Segment("run").history, "run")
+
+
+@pytest.mark.parametrize("outage", ["refusing", "silent"])
+def test_no_validation_waits_for_the_server(start, command, server, outage):
+    """Three validations that each waited out the time-out would count as a hang."""
+    running = paused_online(start, server, *command, PATIENT)
+    server.is_down = outage
+    Path("paused").unlink()
+    running.wait_until(lambda: "Step 9, validation" in running.output)
+    server.is_down = False
+    running.succeed()
+    assert_has_every_step(server.history[record("run")["id"]], "run")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -173,13 +192,13 @@ def test_a_real_agent_runs_the_sweep_file(server, corpus, base):
     sweep = yaml.safe_load((ROOT / "configs/sweeps/finetune.yaml").read_text())
     chosen = {key: span.get("min") or span["values"][0] for key, span in sweep["parameters"].items()}
     at = sweep["command"].index("meld")
-    sweep["command"][at : at + 1] = [str(corpus), *small(base), "wandb.timeout=3"]
+    sweep["command"][at : at + 1] = [str(corpus), *small(base), PATIENT]
     server.sweep = sweep
     arguments = {key: {"value": value} for key, value in chosen.items()}
     server.commands = [{"type": "run", "run_id": "trial1", "program": "", "args": arguments}]
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     agent = [sys.executable, "-m", "wandb", "agent", "--count=1", "team/pame/s"]
-    subprocess.run(agent, env=environment, check=True, timeout=120)
+    subprocess.run(agent, env=environment, check=True, timeout=processes.DEADLINE)
     run = Path("checkpoints/sweep/trial1")
     assert flatten(yaml.safe_load((run / "config.yaml").read_text())).items() >= chosen.items()
     assert_has_every_step(server.history["trial1"], run)
@@ -187,20 +206,17 @@ def test_a_real_agent_runs_the_sweep_file(server, corpus, base):
 
 
 def test_a_validation_that_failed_reaches_the_server_when_it_is_repeated(start, command, server):
+    command.append(PATIENT)
     assert start(*command, first=processes.failing_validation).wait() == 1
     start(*command).succeed()
     assert_has_every_step(server.history[record("run")["id"]], "run")
 
 
 def test_a_signalled_run_does_not_wait_to_upload_a_model(start, command, server):
-    running = start(
-        *command, "wandb.timeout=1", "wandb.upload_model=true", first=signalled(1, signal.SIGSTOP)
-    )
-    running.wait_until(lambda: last_step("run") == 1)
-    time.sleep(0.5)
+    running = paused_online(start, server, *command, "wandb.timeout=1", "wandb.upload_model=true")
     server.is_down = "silent"
-    for number in (signal.SIGUSR1, signal.SIGCONT):
-        running.send(number)
+    running.send(signal.SIGUSR1)
+    Path("paused").unlink()
     assert running.wait() == 138
 
 
