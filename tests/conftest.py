@@ -8,11 +8,19 @@ from tokenizers import ByteLevelBPETokenizer
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 
 from pame.cli.main import main
-from pame.distributed import workers
+from pame.distributed import all_reduce, workers
 from support import made_up_raters, processes
 from support.llm_server import serving
 from support.made_up import WORDS, small, write_corpus
 from support.made_up_media import save_vit
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if marker := item.get_closest_marker("gpu"):
+            count = marker.kwargs.get("count", 1)
+            reason = "needs a GPU" if count == 1 else f"needs {count} GPUs"
+            item.add_marker(pytest.mark.skipif(torch.cuda.device_count() < count, reason=reason))
 
 
 @pytest.fixture(scope="session")
@@ -68,8 +76,8 @@ def apart_from_the_world(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def on_the_cpu(request, monkeypatch):
-    """Tests count on one device and exact sums, so only those named for a GPU may see one."""
-    if torch.cuda.is_available() and "gpu" not in request.node.nodeid:
+    """Tests count on one device and exact sums, so only those marked `gpu` may see one."""
+    if torch.cuda.is_available() and not request.node.get_closest_marker("gpu"):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
         monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
         monkeypatch.setattr(CUDAAccelerator, "is_available", staticmethod(lambda: False))
@@ -82,8 +90,15 @@ def quick_ranks(monkeypatch):
 
 
 @pytest.fixture
-def start(tmp_path):
+def hung_all_reduce(monkeypatch):
+    """The doctor's processes never answer, so any time-out runs out."""
+    monkeypatch.setattr(all_reduce, "_time", processes.hang)
+
+
+@pytest.fixture
+def start(monkeypatch, tmp_path):
     """Starts the command in a process that can be signalled, and ends that process with the test."""
+    monkeypatch.chdir(tmp_path)
     started = []
 
     def run(*arguments, **options):

@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,18 +19,22 @@ from pame.distributed.launchers import launcher_layout
 from pame.errors import UserError
 from support import processes
 from support.made_up import batch_of, lively_bundle, random_dialogues, small, write_corpus, write_dialogues
-from support.runs import WITHOUT_DROPOUT, distance, record, rows, same, saved_step, weights
+from support.runs import (
+    WITHOUT_DROPOUT,
+    assert_same_metrics,
+    distance,
+    record,
+    rows,
+    same,
+    saved_step,
+    weights,
+)
 
 ABLATIONS = ["no_personality", "no_vision", "no_personality_vision", "no_mask", "no_residual"]
 
 
 def unlabelled(dialogues):
     return [replace(d, turns=tuple(replace(t, emotion=None) for t in d.turns)) for d in dialogues]
-
-
-@pytest.fixture(autouse=True)
-def in_own_folder(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture
@@ -43,9 +46,7 @@ def uneven(tmp_path, base):
 
 def assert_agree(run, other):
     assert distance(weights(run), weights(other)) < 1e-5
-    for ours, theirs in zip(rows(run), rows(other), strict=True):
-        numbers = [{key: float(value) for key, value in row.items() if value} for row in (ours, theirs)]
-        assert numbers[0] == pytest.approx(numbers[1], rel=1e-4)
+    assert_same_metrics(rows(run), rows(other))
 
 
 @pytest.mark.parametrize(
@@ -174,8 +175,14 @@ def test_no_rank_outlives_a_killed_leader(start, uneven):
     memory = Path("/proc", Path("waiting-1").read_text().strip(), "status")
     assert "zombie" not in memory.read_text()
     leader.kill()
-    time.sleep(1)
-    assert not memory.exists() or "zombie" in memory.read_text()
+
+    def has_ended():
+        try:
+            return "zombie" in memory.read_text()
+        except (FileNotFoundError, ProcessLookupError):
+            return True
+
+    processes.wait_until(has_ended, memory.read_text)
 
 
 def test_two_torchrun_nodes_train_together(pame, uneven):
@@ -191,7 +198,7 @@ def test_two_torchrun_nodes_train_together(pame, uneven):
         for node in (0, 1)
     ]
     try:
-        assert [node.communicate(timeout=180)[0] for node in nodes] == ["two\n", ""]
+        assert [node.communicate(timeout=processes.DEADLINE)[0] for node in nodes] == ["two\n", ""]
     finally:
         for node in nodes:
             node.terminate()
