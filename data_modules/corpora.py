@@ -8,7 +8,7 @@ from pame.data_modules.corpus import Corpus
 from pame.data_modules.empathetic_dialogues import EmpatheticDialogues
 from pame.data_modules.iemocap import Iemocap
 from pame.data_modules.meld import Meld
-from pame.data_modules.user_corpus import FileCorpus, FolderCorpus
+from pame.data_modules.user_corpus import corpus_at
 from pame.errors import UserError, suggest
 from pame.io.paths import with_home
 
@@ -44,4 +44,4 @@ def open_corpus(settings: DataConfig, media: bool = True) -> Corpus:
         )
     if root:
         raise UserError(f"data.root (or --root) is only for {', '.join(PUBLIC)}. Leave it out for {name}.")
-    return FolderCorpus(path, settings) if path.is_dir() else FileCorpus(path, settings)
+    return corpus_at(path, settings)

@@ -4,7 +4,7 @@ There are no workers: the trees are ready, and joining them is far quicker than 
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,8 +12,7 @@ import torch
 from lightning.pytorch import Trainer
 
 from pame.config import Config
-from pame.data_modules.sampler import count_tokens, cut_passes, deal, epoch_order
-from pame.distributed import ranks
+from pame.data_modules.sampler import count_tokens, cut_micro_batches, deal, epoch_order
 from pame.encoding.batch import Batch, collate
 from pame.encoding.tokens import NONE
 from pame.encoding.tree import Tree
@@ -25,73 +24,78 @@ PASS_TOKENS_CPU = 2048
 
 @dataclass
 class Step:
-    """This rank's passes, and the counts of the whole step over all ranks."""
+    """This rank's micro-batches, and the counts of the whole step over all ranks."""
 
-    passes: list[Any]
+    micro_batches: list[Any]
     tokens: int
-    targets: int
-    labels: int
+    targets: int  # predicted tokens
+    labels: int  # labelled turns
+    turns: int = 0
 
     def to(self, device: torch.device) -> "Step":
-        return replace(self, passes=[batch.to(device) for batch in self.passes])
+        return replace(self, micro_batches=[batch.to(device) for batch in self.micro_batches])
 
 
 @dataclass(frozen=True)
-class Passes:
+class MicroBatching:
     at_least: int
     most_tokens: int
 
     @staticmethod
-    def of(config: Config, device: torch.device) -> "Passes":
+    def of(config: Config, device: torch.device) -> "MicroBatching":
         usual = PASS_TOKENS_CPU if device.type == "cpu" else PASS_TOKENS_GPU
-        return Passes(config.trainer.get("accumulate_grad_batches", 1), config.hardware.pass_tokens or usual)
+        return MicroBatching(
+            config.trainer.get("accumulate_grad_batches", 1), config.hardware.pass_tokens or usual
+        )
 
 
-def make_step(trees: Sequence[Tree], passes: Passes) -> Step:
+def make_step(trees: Sequence[Tree], limits: MicroBatching, rank: int = 0, world_size: int = 1) -> Step:
+    parts = cut_micro_batches(deal(trees, world_size)[rank], limits.at_least, limits.most_tokens)
     return Step(
-        [collate(part) for part in cut_passes(_own_share(trees), passes.at_least, passes.most_tokens)],
+        [*map(collate, parts)],
         tokens=count_tokens(trees),
         targets=sum(tree.targets for tree in trees),
         labels=sum(label != NONE for tree in trees for label in tree.labels),
+        turns=sum(len(tree.turns) for tree in trees),
     )
 
 
+@dataclass
 class TrainingLoader:
     """Yields an epoch's steps from the one that the trainer has reached, so it has no state to save."""
 
-    def __init__(
-        self, trees: Sequence[Tree], batch_size: int, seed: int, passes: Passes, trainer: Trainer
-    ) -> None:
-        self.trees, self.batch_size, self.seed = trees, batch_size, seed
-        self.passes, self.trainer = passes, trainer
+    examples: Sequence[Any]
+    config: Config
+    trainer: Trainer
+    make_step: Callable[[Sequence[Any], MicroBatching, int, int], Step] = make_step
 
     def __len__(self) -> int:
-        return math.ceil(len(self.trees) / self.batch_size)
+        return math.ceil(len(self.examples) / self.config.data.batch_size)
 
     def __iter__(self) -> Iterator[Step]:
-        epoch, taken = divmod(self.trainer.global_step, int(self.trainer.num_training_batches))
-        size = len(self.trees)
-        same_batches = self.trainer.overfit_batches  # type: ignore[attr-defined]
-        order = range(size) if same_batches else epoch_order(size, self.seed, epoch)
-        for start in range(taken * self.batch_size, size, self.batch_size):
-            trees = [self.trees[index] for index in order[start : start + self.batch_size]]
-            yield make_step(trees, self.passes)
+        trainer, count, size = self.trainer, len(self.examples), self.config.data.batch_size
+        epoch, taken = divmod(trainer.global_step, int(trainer.num_training_batches))
+        same_batches = trainer.overfit_batches  # type: ignore[attr-defined]
+        order = range(count) if same_batches else epoch_order(count, self.config.seed, epoch)
+        limits = MicroBatching.of(self.config, trainer.strategy.root_device)
+        for start in range(taken * size, count, size):
+            examples = [self.examples[index] for index in order[start : start + size]]
+            yield self.make_step(examples, limits, trainer.global_rank, trainer.world_size)
 
 
+@dataclass
 class ScoringLoader:
     """Yields a list of one batch, or of none."""
 
-    def __init__(self, trees: Sequence[Tree], batch_size: int) -> None:
-        self.trees, self.batch_size = trees, batch_size
+    trees: Sequence[Tree]
+    batch_size: int
+    rank: int = 0
+    world_size: int = 1
 
     def __len__(self) -> int:
         return math.ceil(len(self.trees) / self.batch_size)
 
     def __iter__(self) -> Iterator[list[Batch]]:
         for start in range(0, len(self.trees), self.batch_size):
-            share = _own_share(self.trees[start : start + self.batch_size])
+            share = deal(self.trees[start : start + self.batch_size], self.world_size)[self.rank]
             yield [collate(share)] if share else []
-
-
-def _own_share(trees: Sequence[Tree]) -> list[Tree]:
-    return deal(trees, ranks.world_size())[ranks.rank()]

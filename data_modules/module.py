@@ -8,7 +8,7 @@ from lightning.pytorch import LightningDataModule
 
 from pame.config import Config, DataConfig
 from pame.data_modules.corpus import Corpus
-from pame.data_modules.loaders import Passes, ScoringLoader, TrainingLoader
+from pame.data_modules.loaders import ScoringLoader, TrainingLoader
 from pame.dialogue import TYPES, Dialogue
 from pame.encoding.tree import Pictures, Tree, TreeEncoder
 from pame.errors import UserError
@@ -53,11 +53,12 @@ class DialogueDataModule(LightningDataModule):
 
     def train_dataloader(self) -> TrainingLoader:
         assert self.trainer
-        config, passes = self.config, Passes.of(self.config, self.trainer.strategy.root_device)
-        return TrainingLoader(self.trees["train"], config.data.batch_size, config.seed, passes, self.trainer)
+        return TrainingLoader(self.trees["train"], self.config, self.trainer)
 
     def val_dataloader(self) -> ScoringLoader:
-        return ScoringLoader(self.trees["valid"], self.config.decode.batch_size)
+        assert self.trainer
+        place = self.trainer.global_rank, self.trainer.world_size
+        return ScoringLoader(self.trees["valid"], self.config.decode.batch_size, *place)
 
     def samples(self, count: int) -> list[Tree]:
         """Validation dialogues from all over the split, each with a branch for its last reply alone."""

@@ -1,4 +1,4 @@
-"""`pame features`, and the pictures that the other commands take from the store."""
+"""`pame features`, and the pictures that training takes from the store."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -8,17 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pame.config import Config, VisionConfig
+from pame.config import Config
 from pame.data_modules.corpora import open_corpus
 from pame.data_modules.corpus import Corpus
 from pame.dialogue import Dialogue
-from pame.errors import UserError
+from pame.errors import FEWER_FRAMES, UserError, curing_out_of_memory
 from pame.features.encoder import Recipe
 from pame.features.media import require_most, with_media
 from pame.features.store import FeatureStore, StoredPictures
-from pame.model.bundle import Bundle
-from pame.runs.settings import anchor_paths
-from pame.training.memory import FEWER_FRAMES, curing_out_of_memory
 
 SAMPLED_PICTURES = 512
 
@@ -26,9 +23,8 @@ log = logging.getLogger(__name__)
 
 
 @curing_out_of_memory(FEWER_FRAMES)
-def features(config: Config) -> dict[str, Any]:
+def extract_corpus(config: Config) -> dict[str, Any]:
     """Fill the store for a whole corpus, and report on it."""
-    anchor_paths(config)
     corpus = open_corpus(config.data)
     shelves = corpus.shelves()
     if not any(any(with_media(dialogues)) for dialogues in shelves.values()):
@@ -80,18 +76,3 @@ def sample_tokens(pictures: StoredPictures) -> Tensor:
     """[visual tokens, width], from a few hundred pictures spread over the split."""
     every = list(pictures.by_turn.values())
     return torch.cat([picture() for picture in every[:: 1 + len(every) // SAMPLED_PICTURES]])
-
-
-@curing_out_of_memory(FEWER_FRAMES)
-def inference_pictures(
-    bundle: Bundle, corpus: str, shelf: str, dialogues: Sequence[Dialogue], settings: VisionConfig
-) -> StoredPictures:
-    """Pictures from the very encoder that the model was trained with."""
-    if not bundle.network.settings.vision:
-        return StoredPictures()
-    if bundle.vision is None:
-        if any(with_media(dialogues)):
-            log.warning("This model was trained without pictures, so it reads the text alone.")
-        return StoredPictures()
-    with closing(FeatureStore(settings, bundle.vision)) as store:
-        return store.pictures(corpus, shelf, dialogues)

@@ -1,4 +1,4 @@
-"""Which trees make a step, and which rank reads each of them in which pass.
+"""Which trees make a step, and which rank reads each of them in which micro-batch.
 
 A step's trees depend on the seed and the step alone. How they are shared out changes no gradient.
 """
@@ -29,10 +29,10 @@ def deal(trees: Sequence[Tree], hands: int) -> list[list[Tree]]:
     return [[tree for index, tree in enumerate(trees) if hand_of[index] == hand] for hand in range(hands)]
 
 
-def cut_passes(trees: Sequence[Tree], at_least: int, most_tokens: int) -> list[list[Tree]]:
-    """Passes of at most `most_tokens`, but for a tree that alone has more. None is empty."""
+def cut_micro_batches(trees: Sequence[Tree], at_least: int, most_tokens: int) -> list[list[Tree]]:
+    """Each of at most `most_tokens`, but for a tree that alone has more. None is empty."""
     for count in range(max(at_least, math.ceil(count_tokens(trees) / most_tokens)), len(trees)):
-        passes = deal(trees, count)
-        if all(len(part) == 1 or count_tokens(part) <= most_tokens for part in passes):
-            return passes
+        parts = deal(trees, count)
+        if all(len(part) == 1 or count_tokens(part) <= most_tokens for part in parts):
+            return parts
     return deal(trees, len(trees))

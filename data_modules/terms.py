@@ -1,5 +1,9 @@
 """Who made each corpus, and on what terms it may be used."""
 
+from pathlib import Path
+
+from pame.data_modules.corpora import is_named
+
 OWN = "own:"  # before the name of a user's corpus
 UNRECORDED = "unrecorded"
 
@@ -24,6 +28,11 @@ _KNOWN = {
         "If it included EmpatheticDialogues, as is the default: no commercial use.",
     ),
 }
+
+
+def corpus_entry(name: str) -> str:
+    """How `model.json` records the corpus that `data.name` names."""
+    return name.lower() if is_named(name) else OWN + Path(name).name
 
 
 def credit_and_terms(entry: str) -> tuple[str, str, str]:

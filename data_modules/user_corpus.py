@@ -2,7 +2,8 @@
 
 import logging
 import random
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from pathlib import Path
 
 from pame.config import DataConfig
@@ -25,28 +26,28 @@ def _labels(dialogues: list[PlacedDialogue]) -> tuple[str, ...]:
     )
 
 
-class FolderCorpus(Corpus):
+class SplitCorpus(Corpus):
+    """Its splits are given apart."""
+
     media_hint = MEDIA_HINT
 
-    def __init__(self, folder: Path, settings: DataConfig) -> None:
-        self.folder, self.columns = folder, settings.columns
-        self.name = folder.resolve().name
+    def __init__(
+        self, name: str, read_split: Callable[[str], list[PlacedDialogue]], folder: Path | None = None
+    ) -> None:
+        self.name, self.read_split, self.folder = name, read_split, folder
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
         return _labels(self._train)
 
     def read(self, split: str) -> list[Dialogue]:
-        dialogues = (
-            self._train if split == "train" else read_placed_dialogues(self._file(split), self.columns)
-        )
+        dialogues = self._train if split == "train" else self.read_split(known_split(split))
         for dialogue, places in dialogues:
             for turn, where in zip(dialogue.turns, places, strict=True):
                 if turn.emotion is not None and turn.emotion not in self.labels:
+                    train = _file(self.folder, "train").name if self.folder else "the train split"
                     cure = suggest(turn.emotion, self.labels) if self.labels else "Label turns there too."
-                    raise UserError(
-                        f"{where}: the label {turn.emotion!r} is not in {self._file('train').name}. {cure}"
-                    )
+                    raise UserError(f"{where}: the label {turn.emotion!r} is not in {train}. {cure}")
         if split != "train":
             self._warn_if_in_train(split, dialogues)
         return [placed.dialogue for placed in dialogues]
@@ -58,30 +59,19 @@ class FolderCorpus(Corpus):
 
     @cached_property
     def _train(self) -> list[PlacedDialogue]:
-        return read_placed_dialogues(self._file("train"), self.columns)
-
-    def _file(self, split: str) -> Path:
-        names = {stem + suffix for stem in FILE_NAMES[known_split(split)] for suffix in SUFFIXES}
-        found = sorted(path for path in self.folder.iterdir() if path.name.lower() in names)
-        if len(found) > 1:
-            raise UserError(
-                f"{self.folder} holds both {found[0].name} and {found[1].name}. Keep one of them."
-            )
-        if not found:
-            raise UserError(
-                f"There is no {self.folder / split}.jsonl, .csv or .tsv. A corpus is one file, or a folder "
-                "with train, valid and test files. For a public corpus, give its name and point data.root "
-                "(or --root) at the folder."
-            )
-        return found[0]
+        return self.read_split("train")
 
 
-class FileCorpus(Corpus):
+class WholeCorpus(Corpus):
+    """It is split by dialogue, with a seed."""
+
     media_hint = MEDIA_HINT
     split_is_drawn = True
 
-    def __init__(self, path: Path, settings: DataConfig) -> None:
-        self.path, self.settings, self.name = path, settings, path.stem
+    def __init__(
+        self, name: str, read_whole: Callable[[], list[PlacedDialogue]], settings: DataConfig
+    ) -> None:
+        self.name, self.read_whole, self.settings = name, read_whole, settings
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
@@ -102,7 +92,7 @@ class FileCorpus(Corpus):
 
     @cached_property
     def _placed(self) -> list[PlacedDialogue]:
-        return read_placed_dialogues(self.path, self.settings.columns)
+        return self.read_whole()
 
     @cached_property
     def _split_of(self) -> dict[str, str]:
@@ -113,8 +103,29 @@ class FileCorpus(Corpus):
         )
         if valid + test >= len(ids):
             raise UserError(
-                f"{self.path}: {len(ids)} dialogues leave none to train on, after {valid} for validation and "
+                f"{self.name}: {len(ids)} dialogues leave none to train on, after {valid} for validation and "
                 f"{test} for testing. Add dialogues, or lower data.valid_share and data.test_share."
             )
         sizes = zip(SPLITS, (len(ids) - valid - test, valid, test), strict=True)
         return dict(zip(ids, (split for split, size in sizes for _ in range(size)), strict=True))
+
+
+def corpus_at(path: Path, settings: DataConfig, name: str | None = None) -> Corpus:
+    read = partial(read_placed_dialogues, columns=settings.columns)
+    if path.is_dir():
+        return SplitCorpus(name or path.resolve().name, lambda split: read(_file(path, split)), path)
+    return WholeCorpus(name or path.stem, partial(read, path), settings)
+
+
+def _file(folder: Path, split: str) -> Path:
+    names = {stem + suffix for stem in FILE_NAMES[split] for suffix in SUFFIXES}
+    found = sorted(path for path in folder.iterdir() if path.name.lower() in names)
+    if len(found) > 1:
+        raise UserError(f"{folder} holds both {found[0].name} and {found[1].name}. Keep one of them.")
+    if not found:
+        raise UserError(
+            f"There is no {folder / split}.jsonl, .csv or .tsv. A corpus is one file, or a folder "
+            "with train, valid and test files. For a public corpus, give its name and point data.root "
+            "(or --root) at the folder."
+        )
+    return found[0]

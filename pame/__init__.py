@@ -6,13 +6,28 @@ from typing import TYPE_CHECKING, Any
 from pame.errors import UserError
 
 if TYPE_CHECKING:
+    from pame.evaluation.evaluate import evaluate
     from pame.inference.conversation import Conversation
     from pame.inference.reply import Reply, Stream
     from pame.inference.responder import Responder
     from pame.rewriting.rewrite import Rewrite
     from pame.rewriting.rewriter import Rewriter
+    from pame.training.module import TrainingModule
+    from pame.training.stages import finetune, pretrain
 
-__all__ = ["Conversation", "Reply", "Responder", "Rewrite", "Rewriter", "Stream", "UserError"]
+__all__ = [
+    "Conversation",
+    "Reply",
+    "Responder",
+    "Rewrite",
+    "Rewriter",
+    "Stream",
+    "TrainingModule",
+    "UserError",
+    "evaluate",
+    "finetune",
+    "pretrain",
+]
 
 _MODULES = {
     "Conversation": "inference.conversation",
@@ -21,6 +36,10 @@ _MODULES = {
     "Rewrite": "rewriting.rewrite",
     "Rewriter": "rewriting.rewriter",
     "Stream": "inference.reply",
+    "TrainingModule": "training.module",
+    "evaluate": "evaluation.evaluate",
+    "finetune": "training.stages",
+    "pretrain": "training.stages",
 }
 
 

@@ -3,7 +3,7 @@
 import io
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from difflib import get_close_matches
@@ -172,6 +172,7 @@ class Config:
     wandb: WandbConfig = field(default_factory=WandbConfig)
     slurm: SlurmConfig = field(default_factory=SlurmConfig)
     trainer: dict[str, Any] = field(default_factory=dict)
+    extra: dict[str, Any] = field(default_factory=dict)  # for a subclass of the training module
 
 
 _RANGES = {
@@ -228,7 +229,7 @@ def file_layers(name: str, stage: str | None = None) -> list[Layer]:
 
 def override_layers(overrides: Sequence[str]) -> list[Layer]:
     for override in overrides:
-        if "=" not in override:
+        if not isinstance(override, str) or "=" not in override:
             raise UserError(f"'{override}' is not a setting. Write key=value, or -c NAME for a config.")
     with _blaming("command line"):
         nested = OmegaConf.from_dotlist(list(overrides))
@@ -264,6 +265,11 @@ def to_yaml(config: Config) -> str:
     return OmegaConf.to_yaml(asdict(config))
 
 
+def listed(items: Any) -> list[Any]:
+    """A lone config, callback or logger stands for a list of one."""
+    return list(items) if isinstance(items, Iterable) and not isinstance(items, str) else [items]
+
+
 def flatten(settings: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings under dotted keys."""
     flat: dict[str, Any] = {}
@@ -282,8 +288,8 @@ def _check_keys(source: str, settings: object, known: Mapping[str, Any], prefix:
             f"{source}: {prefix.rstrip('.') or 'a section'} holds keys, not the value {settings!r}."
         )
     for key, value in settings.items():
-        if prefix == "trainer.":
-            continue  # these are Lightning's, and checked against its Trainer
+        if prefix in ("trainer.", "extra."):
+            continue  # Lightning's, which are checked against its Trainer, and the user's own
         if key not in known:
             name = prefix + next(iter(flatten({key: value})), str(key))
             raise UserError(f"{source}: unknown key '{name}'. {suggest(name, _known_keys(name))}")

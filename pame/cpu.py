@@ -1,16 +1,51 @@
-"""A linear layer that, for fp32 inference on a CPU, asks for oneDNN. On AMD that is much faster than MKL."""
+"""What makes a CPU faster. Each trick gives way to torch's usual operation where it does not apply."""
+
+import ctypes
+import platform
+from functools import cache
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
+from torch.nn.functional import linear, scaled_dot_product_attention
+
+DROPOUT_LEVELS = 2**16
+
+
+def has_fast_bf16() -> bool:
+    cpu = torch.cpu.get_capabilities()
+    # Intel's AVX-512 multiplies bf16 at half the rate of fp32. Only its AMX is faster.
+    fast_vectors = cpu.get("avx512_bf16") and "intel" not in str(cpu.get("cpu_name")).lower()
+    return bool(fast_vectors or cpu.get("amx_bf16"))
+
+
+def keep_freed_memory(device: torch.device) -> None:
+    """glibc hands each large tensor back to the kernel, which has to clear its pages for the next step."""
+    if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
+        trim_threshold, most_mappings = -1, -4  # from malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(most_mappings, 0)
 
 
 def project(states: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`linear`. For inference in fp32 it asks for oneDNN, which on AMD is much faster than MKL."""
     in_fp32 = states.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     inference = not torch.is_grad_enabled() and not torch.compiler.is_compiling()
-    if states.is_cpu and in_fp32 and inference and len(states) and torch.backends.mkldnn.is_available():
-        return torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")
+    if states.is_cpu and in_fp32 and inference and len(states) and _has_onednn():
+        return _onednn_linear(states, weight, bias)
     return linear(states, weight, bias)
+
+
+def _onednn_linear(states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")
+
+
+@cache
+def _has_onednn() -> bool:
+    """The operator is private, so a later torch may drop or change it."""
+    try:
+        return _onednn_linear(torch.ones(1, 2), torch.ones(3, 2), torch.ones(3)).tolist() == [[3, 3, 3]]
+    except (AttributeError, RuntimeError, TypeError):
+        return False
 
 
 class Linear(nn.Linear):
@@ -18,8 +53,29 @@ class Linear(nn.Linear):
         return project(input, self.weight, self.bias)
 
 
+class Dropout(nn.Dropout):
+    """Draws 16 random bits for a value. torch's own spends a tenth of a step on more."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        levels, dropped = DROPOUT_LEVELS, round(self.p * DROPOUT_LEVELS)
+        if not (self.training and input.is_cpu and 0 < dropped < levels) or torch.compiler.is_compiling():
+            return super().forward(input)
+        bits = torch.empty(-(-input.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+        kept = bits.view(torch.int16)[: input.numel()].view(input.shape) >= dropped - levels // 2
+        return input * kept * (levels / (levels - dropped))
+
+
 def speed_up(model: nn.Module) -> None:
-    """Give another library's model such layers, with its own weights."""
+    """Give another library's model these two layers, with its own weights."""
+    faster = {nn.Linear: Linear, nn.Dropout: Dropout}
     for module in model.modules():
-        if type(module) is nn.Linear:
-            module.__class__ = Linear
+        module.__class__ = faster.get(type(module), type(module))
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+    """[heads, tokens, features] each. In bf16, plain products train faster than the fused kernel."""
+    if not (queries.is_cpu and queries.dtype == torch.bfloat16 and queries.requires_grad):
+        return scaled_dot_product_attention(queries[None], keys[None], values[None], mask)[0]
+    keys = keys - keys.detach().mean(1, keepdim=True)  # changes no weight, and keeps scores in bf16's reach
+    hidden = torch.zeros_like(mask, dtype=queries.dtype).masked_fill_(~mask, -torch.inf)
+    return ((queries * queries.shape[2] ** -0.5) @ keys.mT).add_(hidden).softmax(2) @ values

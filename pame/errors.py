@@ -1,8 +1,16 @@
-"""The error that the command line shows without a traceback."""
+"""The error that the command line shows without a traceback, and the cures that its messages offer."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+
+SMALLER_MICRO_BATCHES = (
+    "Lower hardware.pass_tokens, to 1024 say, or set hardware.checkpoint_activations=true. Neither changes "
+    "the batch, and an unfinished run continues with them."
+)
+SMALLER_BATCHES = "Lower decode.batch_size, to 4 say. It changes no figure."
+FEWER_FRAMES = "Lower vision.batch_size."
+SMALLER_MODEL = "Choose a free device with CUDA_VISIBLE_DEVICES, or a smaller model with model.blocks."
 
 
 class UserError(ValueError):
@@ -20,6 +28,18 @@ def needing_extra(name: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise UserError(f"This needs {error.name}. In PAME's folder, run: pip install '.[{name}]'") from None
+
+
+@contextmanager
+def curing_out_of_memory(cure: str) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        cause = first_line(error)
+        said = any(words in cause for words in ("out of memory", "can't allocate memory", "ALLOC_FAILED"))
+        if not (said or "MemoryError" in type(error).__name__):  # torch's own kind, without importing torch
+            raise
+        raise UserError(f"Out of memory. {cure}\n({cause})") from None
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

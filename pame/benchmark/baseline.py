@@ -6,7 +6,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from pame.benchmark.finetuning import finetune_plain
-from pame.benchmark.untrained import majority_class, plain_perplexity
+from pame.benchmark.untrained import majority_class, plain_losses
 from pame.config import Config
 from pame.data_modules.corpora import open_corpus
 from pame.data_modules.corpus import known_split
@@ -14,33 +14,34 @@ from pame.data_modules.module import scored_replies
 from pame.distributed.trainer import check_trainer_keys
 from pame.errors import UserError
 from pame.evaluation.ledger import Ledger
-from pame.evaluation.metrics import Figures
+from pame.evaluation.metrics import Figures, label_measures, loss_figures, values
 from pame.io.atomic import write_text
-from pame.model.backbones.gpt2_weights import load_base
-from pame.model.bundle import find_model
+from pame.model.backbones.loading import load_base
 from pame.runs.run import Run
+from pame.runs.saved_model import find_model
 
 
 def baseline(config: Config, split: str, out: Path | None = None, finetune: bool = False) -> Figures:
     """Perplexities of `model.base`, untuned or fine-tuned, and the emotion figures of the majority class."""
     if out and (Run(out).record.exists() or find_model(out)):
         raise UserError(f"{out} holds a run, whose figures this would replace. Choose another --out.")
-    corpus, ledger = open_corpus(config.data, media=False), Ledger()
+    corpus = open_corpus(config.data, media=False)
     dialogues = corpus.read(known_split(split))
-    emotion = majority_class(corpus.read("train"), dialogues, corpus.labels, ledger)
-    generator, tokenizer = load_base(config.model, own_depth=True)
+    labels = majority_class(corpus.read("train"), dialogues)
+    generator, tokenizer = load_base(config.model, as_released=True)
     cost: Figures = {}
     if out:
         (out / split).mkdir(parents=True, exist_ok=True)  # so that a bad --out does not wait for the training
     if finetune:
         check_trainer_keys(config.trainer)
-        generator, seconds = finetune_plain(corpus, config, tokenizer, generator.shape.positions)
+        generator, seconds = finetune_plain(corpus, config, tokenizer, generator.shape)
         cost = {"training_seconds": round(seconds, 1)}
     progress = tqdm(dialogues, "Scoring", unit="dialogue", disable=None)
-    scored = plain_perplexity(
-        generator.eval(), tokenizer, progress, lambda d: scored_replies(corpus, d, config.data), ledger
+    losses = plain_losses(
+        generator.eval(), tokenizer, progress, lambda d: scored_replies(corpus, d, config.data)
     )
+    figures = loss_figures(losses) | {"labelled": len(labels)} | values(label_measures(labels)) | cost
     if out:
-        ledger.save(out / split)
-        write_text(out / split / "metrics.json", json.dumps(scored | emotion | cost, indent=2) + "\n")
-    return scored | emotion | cost
+        Ledger(losses, labels).save(out / split)
+        write_text(out / split / "metrics.json", json.dumps(figures, indent=2) + "\n")
+    return figures

@@ -19,13 +19,14 @@ from pame.benchmark.plain import fast_options, one_device, train_plain
 from pame.benchmark.products import plain_products, tree_products
 from pame.benchmark.rows import Batches, padded_tokens, prompt_batches, prompt_inputs, prompt_tokens, rows_of
 from pame.benchmark.workload import GENERATING_BATCH, Workload, usual_batches
-from pame.data_modules.loaders import Passes, ScoringLoader, make_step
+from pame.data_modules.loaders import MicroBatching, ScoringLoader, make_step
 from pame.data_modules.sampler import count_tokens
 from pame.encoding.batch import collate
 from pame.encoding.tokens import Role
 from pame.encoding.tree import Tree
-from pame.inference.decoding import check_room, decode
-from pame.model.backbones.gpt2 import Generator
+from pame.inference.answering import Answering
+from pame.inference.decoding import check_room
+from pame.model.backbones.gpt2_weights import random_gpt2
 from pame.model.bundle import Bundle
 from pame.model.network import Network
 from pame.personality.indicator import Indicator
@@ -57,9 +58,9 @@ def train_pame(work: Workload) -> Lap:
     batches.insert(0, max(others, key=count_tokens))  # the same shapes would find their kernels ready
     trainer = one_device(config, max_steps=len(batches), limit_val_batches=0, enable_progress_bar=False)
     trainer.callbacks.append(stopwatch)  # type: ignore[attr-defined]
-    passes = Passes.of(config, trainer.strategy.root_device)
+    micro_batching = MicroBatching.of(config, trainer.strategy.root_device)
     with allowing_tf32(config.hardware.tf32):
-        trainer.fit(TrainingModule(_pame(work), config), _Steps(batches, passes))
+        trainer.fit(TrainingModule(_pame(work), config), _Steps(batches, micro_batching))
     tokens, predicted = count_tokens(work.trees), sum(tree.targets for tree in work.trees)
     products = 3 * tree_products(work, work.trees, tokens, predicted)
     return Lap(stopwatch.ends[-1] - stopwatch.ends[0], len(work.rows), tokens, 0, products)
@@ -83,25 +84,20 @@ def train_rows(work: Workload, layout: str) -> Lap:
 def generate_pame(work: Workload) -> Lap:
     """The steps of `pame evaluate`, with emotions predicted, but no reply may end early."""
     config, device = work.config, one_device(work.config).strategy.root_device
-    network, steps = _pame(work).network.to(device).eval(), config.decode.max_steps
-    check_room(network, config.decode)
+    bundle, steps = _pame(work), config.decode.max_steps
+    check_room(bundle.network.to(device).eval(), config.decode)
 
     def answer(trees: list[Tree]) -> list[list[int]]:
         batches = (share[0].to(device) for share in ScoringLoader(trees, config.decode.batch_size))
-        return [
-            reply
-            for batch in batches
-            for reply in decode(
-                network, batch, network.perceive(batch)[0], work.tokenizer, config.decode, config.seed, steps
-            )
-        ]
+        answerings = (Answering(bundle, batch) for batch in batches)
+        return [ids for each in answerings for ids in each.token_ids(config.decode, config.seed, steps)]
 
     answer([work.warm_up])
     start = clock(device)
     replies = answer(work.answered)
     seconds = clock(device) - start
     assert all(len(reply) == steps for reply in replies)
-    tokens = int((collate(work.answered).tokens.role != Role.BRANCH_WORD).sum()) + len(replies) * (steps - 1)
+    tokens = int((collate(work.answered).tokens.role != Role.BRANCH_TEXT).sum()) + len(replies) * (steps - 1)
     products = tree_products(work, work.answered, tokens, len(replies) * steps)
     return Lap(seconds, len(replies), tokens, 0, products)
 
@@ -161,25 +157,25 @@ class _Steps:
     """With a length, or Lightning would put the first timed batch together ahead of the clock."""
 
     batches: list[list[Tree]]
-    passes: Passes
+    micro_batching: MicroBatching
 
     def __len__(self) -> int:
         return len(self.batches)
 
     def __iter__(self) -> Iterable[Any]:
-        return (make_step(trees, self.passes) for trees in self.batches)
+        return (make_step(trees, self.micro_batching) for trees in self.batches)
 
 
 def _pame(work: Workload) -> Bundle:
-    generator = Generator(work.shape, work.config.model.dropout)
-    for embedding in (generator.words, generator.positions):
-        torch.nn.init.normal_(embedding.weight, std=GPT2Config().initializer_range)
+    generator = random_gpt2(work.shape, work.config.model.dropout, GPT2Config().initializer_range)
     return Bundle(Network(generator, work.config.model, work.labels), work.tokenizer, Indicator.load())
 
 
 def _plain(work: Workload) -> GPT2LMHeadModel:
     """It has no end token, so every reply takes all its steps."""
     shape = work.shape
-    sizes = {"n_positions": shape.positions, "n_embd": shape.width, "n_layer": shape.blocks}
+    sizes = {"n_positions": shape.max_positions, "n_embd": shape.hidden_size, "n_layer": shape.num_layers}
     options: dict[str, Any] = fast_options(work.config.model.dropout) | sizes
-    return GPT2LMHeadModel(GPT2Config(n_head=shape.heads, bos_token_id=None, eos_token_id=None, **options))
+    return GPT2LMHeadModel(
+        GPT2Config(n_head=shape.num_heads, bos_token_id=None, eos_token_id=None, **options)
+    )

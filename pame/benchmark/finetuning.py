@@ -17,34 +17,38 @@ from pame.data_modules.corpus import Corpus
 from pame.data_modules.module import scored_replies, training_dialogues
 from pame.encoding.tokenizer import Tokenizer
 from pame.encoding.tree import TreeEncoder
-from pame.errors import UserError
-from pame.model.backbones.gpt2 import Generator
-from pame.model.backbones.gpt2_weights import grow, load_source
+from pame.errors import UserError, curing_out_of_memory
+from pame.io.hub import load_model
+from pame.model.backbones.base import Backbone, Shape
+from pame.model.backbones.gpt2_weights import grow
+from pame.model.backbones.loading import loading_base
 from pame.personality.indicator import Indicator
 from pame.training.hardware import allowing_tf32
-from pame.training.memory import curing_out_of_memory
 
 SMALLER = "Choose a smaller model.base, or shorten the rows with model.positions."
 
 
 def finetune_plain(
-    corpus: Corpus, config: Config, tokenizer: Tokenizer, positions: int
-) -> tuple[Generator, float]:
+    corpus: Corpus, config: Config, tokenizer: Tokenizer, shape: Shape
+) -> tuple[Backbone, float]:
     """Its last weights, and the seconds that the steps took."""
     if config.model.random_width:
         raise UserError("--finetune starts from the weights of model.base. Leave model.random_width out.")
-    encoder = TreeEncoder(tokenizer, Indicator.load(), corpus.labels, positions, config.model.speakers)
+    encoder = TreeEncoder(
+        tokenizer, Indicator.load(), corpus.labels, shape.max_positions, config.model.speakers
+    )
     dialogues = training_dialogues(corpus, config)["train"]
     rows = rows_of(encoder.encode(dialogues, lambda d: scored_replies(corpus, d, config.data)), tokenizer)
     batches = _batches(rows, config)
     torch.manual_seed(config.seed)
-    model = load_source(GPT2LMHeadModel, config.model.base, **fast_options(config.model.dropout))
+    with loading_base(config.model.base) as source:
+        model = load_model(GPT2LMHeadModel, source, **fast_options(config.model.dropout))
     start = time.perf_counter()
     with allowing_tf32(config.hardware.tf32), curing_out_of_memory(SMALLER):
         for loss in tqdm(train_plain(model, batches, config), "Training", len(batches), disable=None):
             if not math.isfinite(loss):
                 raise UserError("The loss is no longer a number. Lower optim.lr.")
-    return grow(model.transformer, model.config.n_layer, positions), time.perf_counter() - start
+    return grow(model.transformer, shape), time.perf_counter() - start
 
 
 def _batches(rows: Sequence[Row], config: Config) -> Batches:

@@ -9,11 +9,11 @@ from transformers import GPT2LMHeadModel
 
 from pame.benchmark.rows import Batches, training_inputs
 from pame.config import Config
+from pame.cpu import keep_freed_memory
 from pame.distributed.launchers import launcher_layout
 from pame.distributed.trainer import make_trainer
 from pame.errors import UserError
 from pame.training.hardware import training_precision
-from pame.training.memory import keep_freed_memory
 from pame.training.schedule import rate_share
 
 AUTOCAST = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}

@@ -11,21 +11,21 @@ from torch.utils.benchmark import Timer
 from pame.benchmark.workload import Workload
 from pame.cpu import project
 from pame.encoding.tree import Tree
-from pame.model.backbones.gpt2 import Shape
+from pame.model.backbones.base import Shape
 
 SIDE_CPU, SIDE_GPU = 2048, 8192  # of the square matrices that are timed
 
 
 def plain_products(shape: Shape, tokens: int, projected: int) -> int:
     """`projected` of the tokens go through the vocabulary projection."""
-    return tokens * shape.blocks * _block(shape) + projected * shape.width * shape.vocabulary
+    return tokens * shape.num_layers * shape.layer_weights + projected * shape.hidden_size * shape.vocab_size
 
 
 def tree_products(work: Workload, trees: Sequence[Tree], tokens: int, predicted: int) -> int:
-    shape, square = work.shape, work.shape.width**2
-    fusion, residual = _block(shape) + 2 * square, 2 * square
+    shape, square = work.shape, work.shape.hidden_size**2
+    fusion, residual = shape.layer_weights + 2 * square, 2 * square
     pictures = [turn.picture() for tree in trees for turn in tree.turns if turn.picture]
-    refine = sum(len(picture) * (picture.shape[1] * shape.width + 6 * square) for picture in pictures)
+    refine = sum(len(picture) * (picture.shape[1] * shape.hidden_size + 6 * square) for picture in pictures)
     return plain_products(shape, tokens, predicted) + tokens * fusion + predicted * residual + refine
 
 
@@ -38,7 +38,3 @@ def products_a_second(device: torch.device, dtype: torch.dtype) -> float:
     ways = ("matrix @ matrix.T", "project(matrix, matrix)")
     timings = [Timer(way, globals=names, num_threads=threads).blocked_autorange() for way in ways]
     return side**3 / min(seconds for timing in timings for seconds in timing.times)
-
-
-def _block(shape: Shape) -> int:
-    return shape.width * (4 * shape.width + 2 * shape.hidden)

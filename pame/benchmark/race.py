@@ -17,9 +17,9 @@ from pame.benchmark.contenders import CONTENDERS, Lap
 from pame.benchmark.plain import AUTOCAST, one_device
 from pame.benchmark.products import products_a_second
 from pame.benchmark.workload import Workload, tokens_a_reply
-from pame.errors import UserError
-from pame.training.hardware import allowing_tf32
-from pame.training.memory import curing_out_of_memory, peak_memory_gb
+from pame.distributed.trainer import quiet_lightning
+from pame.errors import UserError, curing_out_of_memory
+from pame.training.hardware import allowing_tf32, peak_memory_gb
 
 SMALLER = "Lower model.blocks, or choose a free device with CUDA_VISIBLE_DEVICES."
 
@@ -71,7 +71,7 @@ def _enter(work: Workload, task: str, name: str) -> Entry:
     trainer = one_device(work.config)
     device = trainer.strategy.root_device
     torch.manual_seed(work.config.seed)
-    with curing_out_of_memory(SMALLER):
+    with quiet_lightning(), curing_out_of_memory(SMALLER):
         lap = CONTENDERS[task][name](work)
         memory = peak_memory_gb(device)
         dtype = AUTOCAST.get(trainer.precision, torch.float32) if task == "train" else torch.float32
@@ -105,8 +105,8 @@ def _setup(work: Workload) -> dict[str, Any]:
         "torch": str(torch.__version__),
         "transformers": transformers.__version__,
         "precision": {"train": trainer.precision, "generate": "32-true"},
-        "blocks": work.shape.blocks,
-        "width": work.shape.width,
+        "blocks": work.shape.num_layers,
+        "width": work.shape.hidden_size,
         "dialogues": len(work.trees),
         "answered_dialogues": len(work.answered),
         "decoding_steps": work.config.decode.max_steps,

@@ -28,7 +28,8 @@ from pame.dialogue import Dialogue
 from pame.encoding.tokenizer import Tokenizer
 from pame.encoding.tree import Tree, TreeEncoder
 from pame.errors import UserError
-from pame.model.backbones.gpt2 import Shape
+from pame.model.backbones.base import Shape
+from pame.model.backbones.gpt2_weights import gpt2_shape, gpt2_tokenizer
 from pame.personality.indicator import Indicator
 
 DRAWS = 1000
@@ -64,9 +65,11 @@ def tokens_a_reply(trees: Sequence[Tree], rows: Sequence[Row], seed: int) -> dic
 
 
 def draw_workload(corpus: Corpus, config: Config, size: int) -> Workload:
-    dialogues, shape = corpus.read("train"), _shape(config)
-    tokenizer = _learn_tokenizer(dialogues, shape.vocabulary)
-    encoder = TreeEncoder(tokenizer, Indicator.load(), corpus.labels, shape.positions, config.model.speakers)
+    dialogues, shape = corpus.read("train"), gpt2_shape(GPT2Config(), config.model)
+    tokenizer = _learn_tokenizer(dialogues, shape.vocab_size)
+    encoder = TreeEncoder(
+        tokenizer, Indicator.load(), corpus.labels, shape.max_positions, config.model.speakers
+    )
     features = (config.vision.frames * (1 + config.vision.grid**2), config.model.visual_width)
     picture = partial(torch.randn, features) if config.model.vision else None
     trees = encoder.encode(dialogues, lambda d: scored_replies(corpus, d, config.data), lambda *_: picture)
@@ -107,20 +110,9 @@ def _most_typical(
     return min(draws, key=lambda draw: max(abs(math.log(v / whole[k])) for k, v in profile(draw).items()))
 
 
-def _shape(config: Config) -> Shape:
-    gpt2, settings = GPT2Config(), config.model
-    width = settings.random_width or gpt2.n_embd
-    heads = settings.random_heads if settings.random_width else gpt2.n_head
-    if width % heads:
-        raise UserError("model.random_width must be a multiple of model.random_heads.")
-    return Shape(
-        gpt2.vocab_size, settings.positions or gpt2.n_positions, width, heads, settings.blocks, 4 * width
-    )
-
-
 def _learn_tokenizer(dialogues: Sequence[Dialogue], vocabulary: int) -> Tokenizer:
     """GPT-2's algorithm on the corpus's own text, which it cuts into about as many tokens as GPT-2's."""
     learner = ByteLevelBPETokenizer()
     texts = [turn.text for dialogue in dialogues for turn in dialogue.turns]
     learner.train_from_iterator(texts, vocabulary, special_tokens=["<|endoftext|>"], show_progress=False)
-    return Tokenizer(learner._tokenizer)
+    return gpt2_tokenizer(learner._tokenizer)

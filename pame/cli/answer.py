@@ -3,10 +3,10 @@
 import json
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from ipaddress import ip_address
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -53,14 +53,11 @@ def generate(
             rewrites = (
                 rewriter.rewrite_many([reply.text for _, reply in batch], guard=True) if rewriter else []
             )
-            _print_rows(map(with_rewrite, rows, rewrites) if rewriter else rows)
+            for row in map(with_rewrite, rows, rewrites) if rewriter else rows:
+                print(json.dumps(row, ensure_ascii=False), flush=True)
             yield from (result for result in rewrites if result.source.strip())
 
     check_answered(print_batches())
-
-
-def _print_rows(rows: Iterable[dict[str, Any]]) -> None:
-    print("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows), end="", flush=True)
 
 
 @app.command()

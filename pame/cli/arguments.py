@@ -50,3 +50,11 @@ def corpus_config(
     dataset: str, root: Path | None, configs: list[str] | None, overrides: list[str] | None
 ) -> Config:
     return merge(corpus_layers(dataset, root, configs, overrides))
+
+
+def print_once(result: object) -> None:
+    """Under torchrun or srun, every rank has the result."""
+    from pame.distributed.launch import has_led
+
+    if has_led():
+        print(result)

@@ -1,6 +1,7 @@
 """The commands that train and use a model."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -15,9 +16,10 @@ from pame.cli.arguments import (
     Slurm,
     Split,
     corpus_layers,
+    print_once,
     refuse_job_settings,
 )
-from pame.config import file_layers, merge
+from pame.config import file_layers, given_layers, merge
 
 app = typer.Typer()
 
@@ -46,17 +48,19 @@ def finetune(
 
 def _train(command: tuple[str, str | None, list[str], list[str]], slurm: bool, dry_run: bool) -> None:
     if slurm:
-        from pame.distributed.slurm import job_script, submit
+        from pame.training.jobs import job_script, submit
 
         print(job_script(*command) if dry_run else submit(*command))
         return
     refuse_job_settings(command[3], dry_run)
-    from pame.runs.settings import training_config
+    from pame.runs.settings import require_parent
 
-    config = training_config(*command)
-    from pame.training.stages import train
+    stage, dataset, configs, overrides = command
+    require_parent(merge([*file_layers(stage), *given_layers(configs, overrides, stage)]))
+    from pame.training.stages import finetune, pretrain
 
-    print(train(command[0], config).folder)
+    train = partial(pretrain, None) if dataset is None else partial(finetune, dataset)
+    print_once(train(*overrides, configs=configs))
 
 
 @app.command()
@@ -73,11 +77,11 @@ def features(
     dataset: Dataset, overrides: Overrides = None, config: Configs = None, root: Root = None
 ) -> None:
     """Encode the clips and images of DATASET into the feature store. Training does so too when it has to."""
-    from pame.data_modules.pictures import features
+    from pame.data_modules.pictures import extract_corpus
     from pame.runs.settings import features_config
 
     settings = features_config(corpus_layers(dataset, root, config, overrides))
-    print(json.dumps(features(settings), indent=2))
+    print(json.dumps(extract_corpus(settings), indent=2))
 
 
 @app.command()
@@ -92,7 +96,7 @@ def evaluate(
     """Score a run, and write metrics.json and replies.jsonl into RUN/SPLIT."""
     from pame.evaluation.evaluate import evaluate
 
-    print(json.dumps(evaluate(run, split, overrides or (), shuffle), indent=2))
+    print_once(json.dumps(evaluate(run, *overrides or (), split=split, shuffle=shuffle), indent=2))
 
 
 @app.command()
@@ -127,8 +131,8 @@ def demo(
     print("Test split:", ", ".join(f"{name} {figures[name]:.1f}" for name in shown))
     print("This shows the steps, not the quality: the corpora are tiny and model-written,")
     print("and each face is drawn from its turn's label.")
-    for reply in replies:
-        turn = reply.branch.dialogue.turns[-1]
+    for dialogue, reply in replies:
+        turn = dialogue.turns[-1]
         print(f"\n{turn.speaker}: {turn.text}\n  picture {turn.media and turn.media.path}")
         print(f"  emotion {reply.emotion}, personality {reply.personality}")
         print(f"PAME: {reply.text}")

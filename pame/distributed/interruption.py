@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -26,7 +27,8 @@ class Interruption:
     @contextmanager
     def noting(self) -> Iterator[None]:
         hang_up = [signal.SIGHUP] if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN else []  # nohup
-        before = {number: signal.signal(number, self._note) for number in (*SIGNALS, *hang_up)}
+        numbers = (*SIGNALS, *hang_up) if threading.current_thread() is threading.main_thread() else ()
+        before = {number: signal.signal(number, self._note) for number in numbers}
         try:
             yield
         finally:

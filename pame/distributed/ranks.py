@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from torch import Tensor, distributed
+from torch import distributed
 
 from pame.errors import SharedError, UserError
 
@@ -30,13 +30,6 @@ def gather(value: T) -> list[T]:
         return [value]
     values: list[Any] = [None] * world_size()
     distributed.all_gather_object(values, value)
-    return values
-
-
-def add_up(values: Tensor) -> Tensor:
-    """The sum over the ranks, in place."""
-    if world_size() > 1:
-        distributed.all_reduce(values)
     return values
 
 

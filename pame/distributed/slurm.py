@@ -1,4 +1,4 @@
-"""`--slurm`: a training command -> a batch job that requeues itself until the run is finished."""
+"""A `pame` command -> a batch job that requeues itself until the run is finished."""
 
 import logging
 import re
@@ -12,11 +12,9 @@ from importlib import resources
 from pathlib import Path
 from string import Template
 
-from pame.config import Config, SlurmConfig, file_layers, merge
+from pame.config import Config, SlurmConfig
 from pame.distributed.trainer import check_trainer_keys
 from pame.errors import UserError
-from pame.runs.settings import chosen_layers, place_run, training_config
-from pame.training.prepare import prepare
 
 EARLY_SECONDS = 60  # SLURM may send its warning this much before the time asked for
 
@@ -27,19 +25,8 @@ class _Script(Template):
     delimiter = "@"  # the shell has a use for $
 
 
-def submit(stage: str, dataset: str | None, configs: Sequence[str], overrides: Sequence[str]) -> str:
-    """Check and download here, so that no mistake waits in the queue. Returns the job's id."""
-    text = job_script(stage, dataset, configs, overrides)
-    config = training_config(stage, dataset, configs, overrides)
-    run = place_run(stage, config)
-    run.check_available(config)
-    _require_sbatch()
-    prepare(config, base=config.init_from is None)
-    return sbatch(text, run.folder)
-
-
 def sbatch(text: str, folder: Path) -> str:
-    _require_sbatch()
+    require_sbatch()
     folder.mkdir(parents=True, exist_ok=True)  # SLURM makes no folder for the log
     done = subprocess.run(["sbatch", "--parsable"], input=text, capture_output=True, text=True, check=False)
     if done.returncode:
@@ -51,17 +38,11 @@ def sbatch(text: str, folder: Path) -> str:
     return job
 
 
-def _require_sbatch() -> None:
+def require_sbatch() -> None:
     if not shutil.which("sbatch"):
         raise UserError(
             "There is no sbatch here. Submit on a login node, or print the script with --dry-run."
         )
-
-
-def job_script(stage: str, dataset: str | None, configs: Sequence[str], overrides: Sequence[str]) -> str:
-    # Without the parent run, which need not exist yet.
-    config = merge([*file_layers(stage), *chosen_layers(stage, dataset, configs, overrides)])
-    return script(config, place_run(stage, config).folder, command([stage], dataset, configs, overrides))
 
 
 def command(

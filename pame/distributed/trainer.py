@@ -2,8 +2,11 @@
 
 import inspect
 import logging
+import signal
+import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -11,14 +14,16 @@ from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+from lightning.pytorch.loggers import Logger
 from lightning.pytorch.strategies import DDPStrategy
 from torch.distributed import GradBucket
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compress_hook
 from torch.nn.parallel import DistributedDataParallel
 
 from pame.distributed.launchers import APART, launcher_layout
+from pame.distributed.progress import Progress
 from pame.errors import UserError, suggest
-from pame.training.progress import Progress
 
 _DEFAULTS = {"num_sanity_val_steps": 0, "log_every_n_steps": 1, "enable_model_summary": False}
 _WHOLE_NUMBERS = {"max_epochs", "min_epochs", "max_steps", "log_every_n_steps", "num_sanity_val_steps"}
@@ -27,6 +32,22 @@ _RESERVED = {"callbacks", "logger", "plugins", "enable_checkpointing", "barebone
 _PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 
 log = logging.getLogger(__name__)
+
+
+@contextmanager
+def quiet_lightning() -> Iterator[None]:
+    """Without its tips, which are about loader workers and paid services. The caller's logging and signal
+    handlers are put back afterwards: on Ctrl-C, Lightning sets that signal to be ignored for good."""
+    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
+    with ExitStack() as restoring, warnings.catch_warnings():
+        if threading.current_thread() is threading.main_thread():
+            restoring.callback(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT))
+        for logger in loggers:
+            restoring.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.WARNING)
+        warnings.filterwarnings("ignore", category=PossibleUserWarning)
+        warnings.filterwarnings("ignore", message=".*LeafSpec.*")
+        yield
 
 
 class _Parallel(DDPStrategy):
@@ -47,18 +68,23 @@ def _send_as_bf16(group: Any, bucket: GradBucket) -> torch.futures.Future[torch.
 
 
 def make_trainer(
-    settings: Mapping[str, Any], callbacks: Sequence[Callback] = (), compress_gradients: bool = False
+    settings: Mapping[str, Any],
+    callbacks: Sequence[Callback] = (),
+    loggers: Sequence[Logger] = (),
+    compress_gradients: bool = False,
 ) -> Trainer:
     """With no `devices`, it takes the ranks that a launcher has started, or else every GPU."""
     check_trainer_keys(settings)
-    _quieten_lightning()
     # Tasks of srun that ask for one device and one node each are runs of their own.
     layout = {} if settings.get("devices") == settings.get("num_nodes") == 1 else launcher_layout()
     arguments: dict[str, Any] = _DEFAULTS | layout | dict(settings) | {"use_distributed_sampler": False}
     if arguments.get("devices", "auto") in ("auto", -1) and "devices" in layout:
         arguments["devices"] = layout["devices"]
-    callbacks = [*([Progress()] if arguments.get("enable_progress_bar", True) else []), *callbacks]
-    trainer = _build(arguments, callbacks, settings)
+    if arguments.get("enable_progress_bar", True) and not any(isinstance(c, ProgressBar) for c in callbacks):
+        callbacks = [Progress(), *callbacks]
+    arguments |= {"callbacks": list(callbacks), "logger": list(loggers) or False}
+    arguments["enable_checkpointing"] = any(isinstance(callback, Checkpoint) for callback in callbacks)
+    trainer = _build(arguments, settings)
     found = {"devices": trainer.num_devices, "num_nodes": trainer.num_nodes}
     if wrong := [key for key in layout if layout[key] != found[key]]:
         raise UserError(
@@ -71,11 +97,11 @@ def make_trainer(
         if isinstance(arguments.get("val_check_interval"), str | dict):
             raise UserError("Ranks have their own clocks. Give trainer.val_check_interval as a number.")
         strategy = _Parallel(compress_gradients) if trainer.num_devices * trainer.num_nodes > 1 else "auto"
-        trainer = _build(arguments | {"strategy": strategy}, callbacks, settings)
+        trainer = _build(arguments | {"strategy": strategy}, settings)
     if trainer.precision not in _PRECISIONS:
         raise UserError(f"trainer.precision is {trainer.precision}. Choose from: {', '.join(_PRECISIONS)}.")
-    if type(passes := trainer.accumulate_grad_batches) is not int or passes < 1:
-        raise UserError(f"trainer.accumulate_grad_batches is {passes}, and must be a whole number from 1.")
+    if type(parts := trainer.accumulate_grad_batches) is not int or parts < 1:
+        raise UserError(f"trainer.accumulate_grad_batches is {parts}, and must be a whole number from 1.")
     # The module does both, and Lightning refuses them beside manual optimisation.
     trainer.accumulate_grad_batches, trainer.gradient_clip_val = 1, None
     # Its SIGTERM handler sends a message to the other ranks, in the middle of whatever they are exchanging.
@@ -96,15 +122,11 @@ def check_trainer_keys(settings: Mapping[str, Any]) -> None:
             raise UserError(f"trainer.{key}={settings[key]} is not a whole number.")
 
 
-def _build(arguments: Mapping[str, Any], callbacks: Sequence[Callback], given: Mapping[str, Any]) -> Trainer:
+@quiet_lightning()
+def _build(arguments: Mapping[str, Any], given: Mapping[str, Any]) -> Trainer:
     try:
-        return Trainer(
-            **arguments,
-            callbacks=list(callbacks),
-            logger=False,
-            plugins=[LightningEnvironment()],  # `launch` describes every launcher in this one's variables
-            enable_checkpointing=False,
-        )
+        # `launch` describes every launcher in this environment's variables.
+        return Trainer(**arguments, plugins=[LightningEnvironment()])
     except (MisconfigurationException, TypeError, ValueError) as error:
         named = " ".join(f"trainer.{key}={value}" for key, value in given.items())
         raise UserError(f"Lightning refuses a setting among {named}: {error}") from None
@@ -124,13 +146,3 @@ def check_validation_interval(trainer: Trainer, batches: int) -> None:
             f"trainer.val_check_interval is {interval}, and an epoch has {batches} steps. "
             "Lower it, or add trainer.check_val_every_n_epoch=null to count across epochs."
         )
-
-
-def _quieten_lightning() -> None:
-    """Its tips are about loader workers, which trees do not need, and about paid services."""
-    for name in ("lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    warnings.filterwarnings("ignore", category=PossibleUserWarning)
-    warnings.filterwarnings("ignore", message=".*LeafSpec.*")
-    warnings.filterwarnings("ignore", message="predict returned None")  # the module gathers its replies
-    warnings.filterwarnings("ignore", message=".*was called before the ``update``")  # on a rank with no label

@@ -6,12 +6,15 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
+from pickle import PicklingError
+from types import ModuleType
 from typing import Any, NoReturn
 
+import cloudpickle
 import torch
 from tqdm import tqdm
 
@@ -25,7 +28,12 @@ GRACE_SECONDS = 45  # for a process to notice by itself that the run is over, an
 def start_process(target: Callable[..., object], *arguments: Any, name: str) -> BaseProcess:
     context = multiprocessing.get_context(START_METHOD)
     process = context.Process(target=target, args=arguments, name=name)  # type: ignore[attr-defined]
-    process.start()
+    # Or the process would import the caller's script, and so run it again.
+    script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        process.start()
+    finally:
+        sys.modules["__main__"] = script
     return process
 
 
@@ -38,10 +46,17 @@ def end_with_parent() -> NoReturn:
 
 
 class Workers:
-    def __init__(self, count: int, job: Callable[..., object], arguments: Sequence[Any]) -> None:
-        """Local ranks 1 to `count`."""
+    def __init__(self, count: int, job: Callable[[], object]) -> None:
+        """Local ranks 1 to `count`. The classes of a script or a notebook travel to them by value."""
+        try:
+            pickled = cloudpickle.dumps(job) if count else b""
+        except (PicklingError, TypeError) as error:
+            raise UserError(
+                f"A callback, logger or module cannot be sent to the other ranks: {error}. Open files and "
+                "connections in its `setup` hook, or start the script with torchrun."
+            ) from None
         self.processes = [
-            start_process(_work, dict(os.environ, LOCAL_RANK=str(n)), job, arguments, name=f"Local rank {n}")
+            start_process(_work, dict(os.environ, LOCAL_RANK=str(n)), pickled, name=f"Local rank {n}")
             for n in range(1, count + 1)
         ]
         self.over = threading.Event()
@@ -94,7 +109,7 @@ class Workers:
         return None
 
 
-def _work(environment: Mapping[str, str], job: Callable[..., object], arguments: Sequence[Any]) -> None:
+def _work(environment: Mapping[str, str], job: bytes) -> None:
     os.environ.clear()
     os.environ.update(environment)
     torch.set_num_threads(int(environment["OMP_NUM_THREADS"]))
@@ -102,4 +117,4 @@ def _work(environment: Mapping[str, str], job: Callable[..., object], arguments:
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed process is said to leak
     threading.Thread(target=end_with_parent, daemon=True).start()
     with suppress(SharedError, Stopped, KeyboardInterrupt):  # the leader reports these
-        job(*arguments)
+        cloudpickle.loads(job)()

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pame.dialogue import TYPES
 from pame.encoding.tokens import NONE, Tokens
-from pame.encoding.tree import Branch, Tree
+from pame.encoding.tree import Branch, EncodedTurn, Tree
 
 
 @dataclass
@@ -22,6 +22,7 @@ class Batch:
     picture: Tensor  # [N], an index into `features` or NONE
     features: Tensor | None  # [P, V, F]
     branches: list[Branch]
+    turns: list[EncodedTurn]
     places: list[tuple[str, int]]  # of the N turns: the dialogue's id, and the index in it
 
     def to(self, device: torch.device) -> "Batch":
@@ -33,6 +34,7 @@ class Batch:
             self.picture.to(device),
             None if self.features is None else self.features.to(device),
             self.branches,
+            self.turns,
             self.places,
         )
 
@@ -60,5 +62,6 @@ def collate(trees: Sequence[Tree]) -> Batch:
         torch.tensor(picture),
         torch.stack(features).float() if features else None,
         branches,
+        [turn for tree in trees for turn in tree.turns],
         [(tree.dialogue.id, tree.start + index) for tree in trees for index in range(len(tree.turns))],
     )

@@ -15,6 +15,6 @@ def attention_mask(queries: Tokens, keys: Tokens, control: bool) -> Tensor:
     if not control:
         return on_path
     is_root = keys.role == Role.BOS
-    for_words = on_path & (keys.is_word | same_segment)
-    for_controls = same_segment & ~keys.is_word & (queries.role != Role.BOS)[:, None]
-    return (same_tree & is_root) | for_words.where(queries.is_word[:, None], for_controls)
+    for_text = on_path & (keys.is_text | same_segment)
+    for_controls = same_segment & ~keys.is_text & (queries.role != Role.BOS)[:, None]
+    return (same_tree & is_root) | for_text.where(queries.is_text[:, None], for_controls)

@@ -13,11 +13,11 @@ NONE = -1  # no target, label or picture
 class Role(IntEnum):
     BOS = 0
     TRUNK_PERSONALITY = 1
-    TRUNK_WORD = 2
+    TRUNK_TEXT = 2
     BRANCH_PERSONALITY = 3
     BRANCH_EMOTION = 4
     BRANCH_START = 5  # predicts the reply's first word, which the controls cannot: they do not see the trunk
-    BRANCH_WORD = 6
+    BRANCH_TEXT = 6
 
 
 @dataclass
@@ -47,8 +47,8 @@ class Tokens:
         return self.role >= Role.BRANCH_PERSONALITY
 
     @property
-    def is_word(self) -> Tensor:
-        return (self.role == Role.TRUNK_WORD) | (self.role >= Role.BRANCH_START)
+    def is_text(self) -> Tensor:
+        return (self.role == Role.TRUNK_TEXT) | (self.role >= Role.BRANCH_START)
 
     @property
     def is_personality(self) -> Tensor:

@@ -72,10 +72,10 @@ class Tree:
         return [NONE] * self.context + [turn.label for turn in self.turns[self.context :]]
 
 
-def check_length(dialogue: Dialogue, index: int, words: Sequence[int], positions: int) -> None:
-    if len(words) > (limit := longest_turn(positions)):
+def check_length(dialogue: Dialogue, index: int, ids: Sequence[int], positions: int) -> None:
+    if len(ids) > (limit := longest_turn(positions)):
         raise UserError(
-            f"Dialogue {dialogue.id}, turn {index + 1} has {len(words)} tokens, and this model takes "
+            f"Dialogue {dialogue.id}, turn {index + 1} has {len(ids)} tokens, and this model takes "
             f"{limit}. Split it into shorter turns."
         )
 
@@ -95,22 +95,26 @@ class TreeEncoder:
         dialogues: Sequence[Dialogue],
         replies: Callable[[Dialogue], Collection[int]],
         pictures: Pictures | None = None,
+        asked: Counter[str] | None = None,
     ) -> list[Tree]:
-        """Trees with a branch for each turn in `replies`. An index past the end asks for a new reply."""
+        """Trees with a branch for each turn in `replies`. An index past the end asks for a new reply.
+
+        Calls that share `asked` draw their random numbers as one call would.
+        """
         ids = iter(self.tokenizer.encode([turn.text for dialogue in dialogues for turn in dialogue.turns]))
         trees: list[Tree] = []
         known = speaker_types(dialogues, self.indicator, self.history)
-        asked: Counter[str] = Counter()
+        asked = Counter() if asked is None else asked
         for dialogue, types in zip(dialogues, known, strict=True):
             first = len(trees)
             turns = list(self._turns(dialogue, ids, types, pictures))
             answered = {reply - 1 for reply in replies(dialogue)}
-            for start, own, stop in cut_windows([len(turn.ids) for turn in turns], self.positions):
+            for start, first_scored, stop in cut_windows([len(turn.ids) for turn in turns], self.positions):
                 # Closing turns that are neither answered nor labelled would be read for nothing.
-                while stop > own and stop - 1 not in answered and turns[stop - 1].label == NONE:
+                while stop > first_scored and stop - 1 not in answered and turns[stop - 1].label == NONE:
                     stop -= 1
-                if stop > own:
-                    trees.append(self._tree(dialogue, turns, Window(start, own, stop), answered))
+                if stop > first_scored:
+                    trees.append(self._tree(dialogue, turns, Window(start, first_scored, stop), answered))
             self._name_draws(dialogue, [branch for tree in trees[first:] for branch in tree.branches], asked)
         return trees
 
@@ -134,15 +138,15 @@ class TreeEncoder:
     ) -> Iterator[EncodedTurn]:
         numbers: dict[str, int] = {}
         for index, turn in enumerate(dialogue.turns):
-            words = next(ids)
-            check_length(dialogue, index, words, self.positions)
+            turn_ids = next(ids)
+            check_length(dialogue, index, turn_ids, self.positions)
             if turn.emotion is not None and turn.emotion not in self.labels:
                 raise UserError(
                     f"Dialogue {dialogue.id}, turn {index + 1}: the model has no label '{turn.emotion}'. "
                     f"Its labels: {', '.join(self.labels) or 'none'}. Fine-tune it on this corpus first."
                 )
             yield EncodedTurn(
-                ids=words,
+                ids=turn_ids,
                 speaker=numbers.setdefault(turn.speaker, len(numbers)),
                 personality=types[index],
                 label=NONE if turn.emotion is None else self.labels.index(turn.emotion),
@@ -156,25 +160,25 @@ class TreeEncoder:
         for local, index in enumerate(range(window.start, window.stop)):
             speaker = turns[index].speaker
             trunk.append((marker, len(trunk), speaker, Role.TRUNK_PERSONALITY, local, NONE))
-            # The line break is a word, so that later turns see it, which they do not the personality.
-            for word in [marker] * (local > 0) + turns[index].ids:
-                trunk.append((word, len(trunk), speaker, Role.TRUNK_WORD, local, NONE))
-            if index < window.own or index not in answered:
+            # The line break is text, so that later turns see it, which they do not the personality.
+            for token in [marker] * (local > 0) + turns[index].ids:
+                trunk.append((token, len(trunk), speaker, Role.TRUNK_TEXT, local, NONE))
+            if index < window.first_scored or index not in answered:
                 continue
             branches.append(Branch(dialogue, index, local))
             if index + 1 < len(turns):
-                responder, words = turns[index + 1].speaker, turns[index + 1].ids
-                targets = [*words, marker]
+                responder, ids = turns[index + 1].speaker, turns[index + 1].ids
+                targets = [*ids, marker]
             else:
                 others = (turn.speaker for turn in reversed(turns) if turn.speaker != speaker)
-                responder, words, targets = next(others, speaker + 1), [], [NONE]
+                responder, ids, targets = next(others, speaker + 1), [], [NONE]
             fork = len(trunk)
             branch_rows.append((marker, fork, speaker, Role.BRANCH_PERSONALITY, local, NONE))
             branch_rows.append((marker, fork + 1, speaker, Role.BRANCH_EMOTION, local, NONE))
-            for step, (word, target) in enumerate(zip([marker, *words], targets, strict=True)):
-                role = Role.BRANCH_WORD if step else Role.BRANCH_START
-                branch_rows.append((word, fork + 2 + step, responder, role, local, target))
+            for step, (token, target) in enumerate(zip([marker, *ids], targets, strict=True)):
+                role = Role.BRANCH_TEXT if step else Role.BRANCH_START
+                branch_rows.append((token, fork + 2 + step, responder, role, local, target))
         rows = np.array(trunk + branch_rows, dtype=np.int32)
         rows[:, 2] %= self.speakers
-        start, own, stop = window
-        return Tree(dialogue, rows, turns[start:stop], start, own - start, branches)
+        start, first_scored, stop = window
+        return Tree(dialogue, rows, turns[start:stop], start, first_scored - start, branches)

@@ -8,8 +8,8 @@ BRANCH_HEAD = 3  # personality, emotion and the reply's start
 
 
 class Window(NamedTuple):
-    start: int  # turns from here to `own` are only context: an earlier window scores them
-    own: int
+    start: int  # turns from here to `first_scored` are only context: an earlier window scores them
+    first_scored: int
     stop: int
 
 
@@ -22,13 +22,13 @@ def cut_windows(lengths: Sequence[int], positions: int) -> list[Window]:
     """Windows that own each turn once. A turn's context depends on no later turn."""
     room = positions - 1 - BRANCH_HEAD - longest_turn(positions)
     sizes = [TURN_HEAD + length for length in lengths]
-    windows, start, own, used = [], 0, 0, 0
+    windows, start, first_scored, used = [], 0, 0, 0
     for index, size in enumerate(sizes):
         if used + size > room:
-            windows.append(Window(start, own, index))
-            own = index
+            windows.append(Window(start, first_scored, index))
+            first_scored = index
             while used > min(room // 2, room - size):
                 used -= sizes[start]
                 start += 1
         used += size
-    return [*windows, Window(start, own, len(sizes))]
+    return [*windows, Window(start, first_scored, len(sizes))]

@@ -2,17 +2,15 @@
 
 import json
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import yaml
-from lightning.pytorch import Callback, LightningModule, Trainer
 
 from pame.config import Config, file_layers, flatten, merge
-from pame.data_modules.corpora import is_named
-from pame.data_modules.terms import OWN, UNRECORDED, credit_and_terms
+from pame.data_modules.terms import credit_and_terms
 from pame.dialogue import SPLITS
 from pame.errors import UserError
 from pame.evaluation.report.evaluation import METRICS, read_numbers
@@ -20,11 +18,9 @@ from pame.evaluation.report.table import Cell, Table, to_markdown
 from pame.io.atomic import write_text
 from pame.io.hub import is_hub_id
 from pame.io.text import read_text
-from pame.model.bundle import find_model, read_manifest
-from pame.runs.metrics_csv import MetricsCsv
+from pame.runs.metrics_csv import VALID_LOSS, MetricsCsv
 from pame.runs.run import Run, deciding_settings
-from pame.training.module import COLUMNS
-from pame.training.stepping import VALID_LOSS
+from pame.runs.saved_model import find_model, read_manifest
 
 NAME = "README.md"
 MARK = "<!-- PAME rewrites this card. Delete this line to keep your edits. -->"
@@ -47,20 +43,6 @@ can be wrong or offensive, and can repeat the training data."""
 log = logging.getLogger(__name__)
 
 
-class CardWriter(Callback):
-    """Comes after the callbacks that save the model and record its figures."""
-
-    def __init__(self, run: Run) -> None:
-        self.run = run
-
-    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        if trainer.is_global_zero:
-            write_card(self.run)
-
-    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self.on_validation_end(trainer, module)  # a run that does not validate saves now
-
-
 def write_card(run: Run) -> None:
     """A card is never worth a run, so a failure is a warning."""
     path = run.model / NAME
@@ -73,24 +55,10 @@ def write_card(run: Run) -> None:
         log.warning("Warning: the model card is not up to date. %s", error)
 
 
-def corpus_entry(name: str) -> str:
-    """How `model.json` records the corpus that `data.name` names."""
-    return name.lower() if is_named(name) else OWN + Path(name).name
-
-
-def corpora_of_format_1(run: Run) -> tuple[str, ...]:
-    """Such a model does not say. Its run, if that is still around it, knows the last one."""
-    if not (run.record.exists() and run.config.exists()):
-        return (UNRECORDED,)
-    config = merge(run.settings())
-    return (*[UNRECORDED] * bool(config.init_from), corpus_entry(config.data.name))
-
-
 def _card(run: Run, config: Config, manifest: Mapping[str, Any]) -> str:
-    corpora = manifest.get("corpora") or corpora_of_format_1(run)
     header = {"library_name": "pame", "pipeline_tag": "text-generation", "tags": ["dialogue", "empathy"]}
     settings = {key: _without_folders(value) for key, value in deciding_settings(config).items()}
-    tables = [_data(corpora, manifest), _figures(run, config)]
+    tables = [_data(manifest), _figures(run, config)]
     return "\n\n".join(
         [
             f"---\n{yaml.safe_dump(header)}---",
@@ -106,7 +74,7 @@ def _card(run: Run, config: Config, manifest: Mapping[str, Any]) -> str:
     )
 
 
-def _data(corpora: Sequence[str], manifest: Mapping[str, Any]) -> Table:
+def _data(manifest: Mapping[str, Any]) -> Table:
     settings, vision = manifest["settings"], manifest.get("vision")
     start = "random weights" if settings["random_width"] else _without_folders(settings["base"])
     notes = [
@@ -121,7 +89,7 @@ def _data(corpora: Sequence[str], manifest: Mapping[str, Any]) -> Table:
     ]
     if settings.get("personality_history"):
         notes.append("speakers.json holds the training speakers' names, with counts of their hashed words.")
-    rows = [[*map(Cell, credit_and_terms(entry))] for entry in corpora]
+    rows = [[*map(Cell, credit_and_terms(entry))] for entry in manifest["corpora"]]
     caption = (
         "In the order of training. The terms of each corpus, and of the base model, bear on the weights."
     )
@@ -140,7 +108,7 @@ def _figures(run: Run, config: Config) -> Table:
 
 
 def _scored(run: Run, config: Config) -> Iterator[tuple[str, Mapping[str, float]]]:
-    if validations := [row for row in MetricsCsv(run.metrics, COLUMNS).rows() if VALID_LOSS in row]:
+    if validations := [row for row in MetricsCsv(run.metrics).rows() if VALID_LOSS in row]:
         best = min(validations, key=lambda row: row[VALID_LOSS])
         name = f"{_without_folders(config.data.name)}, validation at step {best['step']:.0f}"
         yield name, {key.removeprefix("valid_"): value for key, value in best.items()}

@@ -1,35 +1,50 @@
-"""`pame evaluate`."""
+"""Evaluating a run, for Python and for the command."""
 
 import json
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict
+from contextlib import closing
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from pame.config import Config, flatten, merge
+from lightning.pytorch import Callback
+from lightning.pytorch.loggers import Logger
+
+from pame.config import Config, flatten, listed, merge
 from pame.data_modules.corpora import open_corpus
 from pame.data_modules.corpus import Corpus, known_split
+from pame.data_modules.in_memory import (
+    IN_MEMORY,
+    Data,
+    GivenDialogues,
+    HeldOutDialogues,
+    read_data,
+    saved_corpus,
+)
 from pame.data_modules.loaders import ScoringLoader
 from pame.data_modules.module import DialogueDataModule
-from pame.data_modules.pictures import inference_pictures
 from pame.dialogue import Dialogue
 from pame.distributed import ranks
 from pame.distributed.launch import SAME_FILES, all_ranks
 from pame.distributed.launchers import APART, launcher_layout
-from pame.distributed.trainer import make_trainer
-from pame.encoding.tree import Tree
-from pame.errors import SharedError, UserError, suggest
+from pame.distributed.trainer import make_trainer, quiet_lightning
+from pame.encoding.tree import Branch, Tree
+from pame.errors import FEWER_FRAMES, SMALLER_BATCHES, SharedError, UserError, curing_out_of_memory, suggest
 from pame.evaluation.card import write_card
-from pame.evaluation.module import AnsweringModule, Reply
+from pame.evaluation.module import EvaluationModule
 from pame.evaluation.shuffling import SIGNALS, shuffle_inputs, why_absent
 from pame.features.media import require_most, with_media
+from pame.inference.decoding import check_room
+from pame.inference.pictures import model_store
+from pame.inference.reply import Reply, reply_row
 from pame.io.atomic import write_text
-from pame.model.bundle import Bundle, read_manifest
+from pame.io.paths import Name, with_home
+from pame.model.bundle import Bundle
 from pame.runs.held_out import require_held_out
 from pame.runs.run import Run
+from pame.runs.saved_model import load_bundle, read_manifest
 from pame.runs.settings import inference_config
-from pame.training.memory import SMALLER_BATCHES, curing_out_of_memory
 
 _DECIDE_FIGURES = ("seed", "data", "decode", "trainer")
 
@@ -45,43 +60,98 @@ def results_folder(run: Path, split: str, shuffle: str | None = None) -> Path:
 
 
 def evaluate(
-    folder: Path, split: str = "test", overrides: Sequence[str] = (), shuffle: str | None = None
+    run: Name,
+    *settings: str,
+    split: str = "test",
+    shuffle: str | None = None,
+    data: Data | None = None,
+    callbacks: Sequence[Callback] = (),
+    loggers: Sequence[Logger] = (),
 ) -> dict[str, Any]:
     """Score a run on a split, and write its figures, replies and settings under the split's name."""
     if shuffle not in (None, *SIGNALS):
         raise UserError(f"--shuffle is '{shuffle}'. {suggest(str(shuffle), SIGNALS)}")
     known_split(split)
-    config = inference_config(folder, overrides)
+    folder, (name, given) = with_home(run), read_data(data)
+    settings += (f"data.name={json.dumps(name, ensure_ascii=False)}",) if name else ()
+    config = inference_config(folder, settings)
     read_manifest(folder)
-    if not Run(folder).record.exists() and not any(item.startswith("data.name=") for item in overrides):
+    if not Run(folder).record.exists() and not any(item.startswith("data.name=") for item in settings):
         raise UserError(f"{folder} is a model without its run. Name the corpus with data.name=DATASET.")
-    # Starting a second GPU takes longer than scoring on one.
-    defaults = {"devices": "auto" if launcher_layout() else 1, "default_root_dir": folder}
-    trainer = make_trainer(defaults | config.trainer)
-    with all_ranks(trainer, evaluate, folder, split, overrides, shuffle):
-        asked = {"RUN": str(folder), "--split": split, "--shuffle": shuffle}
-        ranks.require_same(asked | flatten(asdict(config)), APART)
-        with ranks.together():
-            bundle, data = _prepare(folder, split, config)
+    return _Evaluation(folder, config, split, shuffle, given, listed(callbacks), listed(loggers)).run()
+
+
+@dataclass
+class _Evaluation:
+    """It is sent to the other ranks."""
+
+    folder: Path
+    config: Config
+    split: str
+    shuffle: str | None
+    given: GivenDialogues | None
+    callbacks: Sequence[Callback]
+    loggers: Sequence[Logger]
+
+    @quiet_lightning()
+    def run(self) -> dict[str, Any]:
+        folder, config, split, shuffle = self.folder, self.config, self.split, self.shuffle
+        # Starting a second GPU takes longer than scoring on one.
+        defaults = {"devices": "auto" if launcher_layout() else 1, "default_root_dir": folder}
+        trainer = make_trainer(defaults | config.trainer, self.callbacks, self.loggers)
+        with all_ranks(trainer, self.run):
+            asked = {"RUN": str(folder), "--split": split, "--shuffle": shuffle}
+            ranks.require_same(asked | flatten(asdict(config)), APART)
+            with ranks.together():
+                bundle, data = self._prepare()
+            ranks.require_same({"the data": data.digest()}, SAME_FILES)
+            if shuffle:
+                if reason := why_absent(shuffle, bundle, data.trees[split]):
+                    raise NothingToShuffle(f"There is no {shuffle} control for {folder}: {reason}.")
+                shuffle_inputs(shuffle, data.trees[split], config.seed)
             groups: dict[str | None, list[Tree]] = {}
             for tree in data.trees[split]:
                 groups.setdefault(data.corpus.group(tree.dialogue), []).append(tree)
-            names = [name for name in groups if name]
-            module = AnsweringModule(bundle, config.decode, config.seed, names, shuffle == "emotion")
-        ranks.require_same({"the data": data.digest()}, SAME_FILES)
-        if shuffle:
-            if reason := why_absent(shuffle, bundle, data.trees[split]):
-                raise NothingToShuffle(f"There is no {shuffle} control for {folder}: {reason}.")
-            shuffle_inputs(shuffle, data.trees[split], config.seed)
-        loaders = [ScoringLoader(trees, config.decode.batch_size) for trees in groups.values()]
-        with curing_out_of_memory(SMALLER_BATCHES):
-            trainer.test(module, loaders, verbose=False)
-    _write(results_folder(folder, split, shuffle), module, data.splits[split], config)
-    write_card(Run(folder))
-    return module.figures
+            module = EvaluationModule(bundle, config, list(groups), shuffle == "emotion")
+            place = ranks.rank(), ranks.world_size()
+            loaders = [ScoringLoader(trees, config.decode.batch_size, *place) for trees in groups.values()]
+            with curing_out_of_memory(SMALLER_BATCHES):
+                trainer.test(module, loaders, verbose=False)
+            with ranks.together():
+                if ranks.is_leader():
+                    _write(results_folder(folder, split, shuffle), module, data.splits[split], config)
+                    write_card(Run(folder))
+                    self._log(module.figures)
+        return module.figures
+
+    def _prepare(self) -> tuple[Bundle, DialogueDataModule]:
+        run, config, split, bundle = Run(self.folder), self.config, self.split, load_bundle(self.folder)
+        check_room(bundle.network, config.decode)
+        if self.given:
+            corpus: Corpus = HeldOutDialogues(self.given)
+        elif config.data.name == IN_MEMORY:
+            corpus = saved_corpus(run.given_dialogues, config.data)
+        else:
+            corpus = open_corpus(config.data, media=bundle.network.settings.vision)
+        dialogues = corpus.read(split)
+        require_held_out(run, split, dialogues)
+        if bundle.vision:
+            require_most(dialogues)
+        _warn_of_mismatches(self.folder, bundle, corpus, dialogues, config)
+        pictures = {}
+        if store := model_store(bundle, config.vision, any(with_media(dialogues))):
+            with closing(store), curing_out_of_memory(FEWER_FRAMES):
+                pictures[split] = store.pictures(corpus.name, corpus.shelf(split), dialogues)
+        return bundle, DialogueDataModule(corpus, {split: dialogues}, pictures, bundle.encoder, config)
+
+    def _log(self, figures: dict[str, Any]) -> None:
+        flat = flatten(figures, f"{self.split}_")
+        for logger in self.loggers:
+            logger.log_metrics({name: value for name, value in flat.items() if value is not None})
+            logger.finalize("success")
 
 
-def _write(folder: Path, module: AnsweringModule, dialogues: Sequence[Dialogue], config: Config) -> None:
+def _write(folder: Path, module: EvaluationModule, dialogues: Sequence[Dialogue], config: Config) -> None:
     """In the corpus's order. The figures come last, so that the rest is there if they are."""
     order = {dialogue.id: number for number, dialogue in enumerate(dialogues)}
 
@@ -89,27 +159,15 @@ def _write(folder: Path, module: AnsweringModule, dialogues: Sequence[Dialogue],
         dialogue, _, index = id.rpartition(":")
         return order[dialogue], int(index)
 
-    replies = sorted(module.replies, key=lambda reply: place(reply.branch.id))
-    rows = (json.dumps(_row(reply), ensure_ascii=False) + "\n" for reply in replies)
+    ledger, replies = module.whole.ledger, sorted(module.whole.replies, key=lambda pair: place(pair[0].id))
+    rows = (json.dumps(_row(*pair), ensure_ascii=False) + "\n" for pair in replies)
     write_text(folder / "replies.jsonl", "".join(rows))
-    module.ledger.replies.sort(key=lambda entry: place(entry.id))
-    module.ledger.labels.sort(key=lambda entry: place(entry.id))
-    module.ledger.save(folder)
+    ledger.replies.sort(key=lambda entry: place(entry.id))
+    ledger.labels.sort(key=lambda entry: place(entry.id))
+    ledger.save(folder)
     settings = {key: value for key, value in asdict(config).items() if key in _DECIDE_FIGURES}
     write_text(folder / "settings.json", json.dumps(settings, indent=2) + "\n")
     write_text(folder / "metrics.json", json.dumps(module.figures, indent=2) + "\n")
-
-
-def _prepare(folder: Path, split: str, config: Config) -> tuple[Bundle, DialogueDataModule]:
-    bundle = Bundle.load(folder)
-    corpus = open_corpus(config.data, media=bundle.network.settings.vision)
-    dialogues = corpus.read(split)
-    require_held_out(Run(folder), split, dialogues)
-    if bundle.vision:
-        require_most(dialogues)
-    _warn_of_mismatches(folder, bundle, corpus, dialogues, config)
-    pictures = inference_pictures(bundle, corpus.name, corpus.shelf(split), dialogues, config.vision)
-    return bundle, DialogueDataModule(corpus, {split: dialogues}, {split: pictures}, bundle.encoder, config)
 
 
 def _warn_of_mismatches(
@@ -123,14 +181,14 @@ def _warn_of_mismatches(
         log.warning(
             "Warning: the corpus lacks %s, so they count as wrong.", ", ".join(map(repr, sorted(extra)))
         )
-    if Run(folder).record.exists() and config.data.name != merge(Run(folder).settings()).data.name:
+    trained_on = merge(Run(folder).settings()).data.name if Run(folder).record.exists() else config.data.name
+    if config.data.name != trained_on or isinstance(corpus, HeldOutDialogues):
         log.warning("Warning: figures for %s will replace any of this split in %s.", corpus.name, folder)
 
 
-def _row(reply: Reply) -> dict[str, Any]:
-    branch = reply.branch
+def _row(branch: Branch, reply: Reply) -> dict[str, Any]:
     context = branch.dialogue.turns[: branch.answers + 1]
-    return reply.to_json(branch.id) | {
+    return reply_row(branch.id, reply) | {
         "context": [{"speaker": turn.speaker, "text": turn.text} for turn in context],
         "reference": branch.reference,
     }

@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from pame.dialogue import Dialogue
 from pame.errors import UserError
 from pame.io.atomic import write_text
 from pame.io.versioned import read_versioned
@@ -19,6 +20,11 @@ class ReplyEntry:
     loss: float  # summed over the reference's subwords, in nats
     subwords: int  # with the end token, like the words
     words: int
+
+    @staticmethod
+    def of(dialogue: Dialogue, index: int, loss: float, subwords: int) -> "ReplyEntry":
+        words = len(dialogue.turns[index].text.split()) + 1
+        return ReplyEntry(f"{dialogue.id}:{index}", dialogue.id, loss, subwords, words)
 
 
 @dataclass(frozen=True)

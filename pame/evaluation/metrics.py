@@ -1,130 +1,179 @@
-"""The figures. Each metric keeps sums or a list, so its value does not depend on how the data was batched."""
+"""Every figure's one definition, for training, `evaluate`, `score` and the report.
 
-import hashlib
-from collections.abc import Sequence
+Each is a formula over counts by dialogue, so it depends on no batch or rank, and can be resampled.
+"""
 
-import torch
-from torch import Tensor, nn
-from torchmetrics import MeanMetric, Metric, MetricCollection, SumMetric
-from torchmetrics.classification import MulticlassAccuracy, MulticlassConfusionMatrix, MulticlassF1Score
-from torchmetrics.utilities import dim_zero_cat
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
 
-from pame.encoding.batch import Batch
-from pame.encoding.tokens import NONE
-from pame.model.network import Output
+import numpy as np
+from numpy.typing import NDArray
+from sacrebleu.metrics import BLEU
 
+from pame.evaluation.ledger import LabelEntry, ReplyEntry
+from pame.io.replies import SystemReply
+
+Array = NDArray[np.float64]
 Figures = dict[str, float | int | None]
 
 
-def count_words(reference: str) -> int:
-    """The end token counts as one."""
-    return len(reference.split()) + 1
+@dataclass(frozen=True)
+class Measure:
+    """One figure of one evaluation, as a formula over totals."""
+
+    items: Mapping[str, object]  # for each id, what it was scored against, or None if that is unknown
+    totals: Array  # [column]
+    parts: Array  # [dialogue, column], sorted by name: what the totals lose without that dialogue
+    formula: Callable[[Array], Array]  # [..., column] -> [...]
+    additive: bool = True  # a count of distinct things is not: a dialogue drawn twice adds nothing to it
+
+    @property
+    def value(self) -> float:
+        return float(self.formula(self.totals))
+
+    def pairs_with(self, other: "Measure") -> bool:
+        return (
+            len(self.parts) == len(other.parts)
+            and self.items.keys() == other.items.keys()
+            and all(
+                a == b or None in (a, b) for a, b in ((self.items[id], other.items[id]) for id in self.items)
+            )
+        )
 
 
-def losses_by_reply(batch: Batch, output: Output) -> Sequence[Tensor]:
-    turns = batch.tokens.turn[batch.tokens.target != NONE]
-    lengths = turns.unique_consecutive(return_counts=True)[1].tolist()
-    return output.token_losses.split(lengths) if lengths else []
+def values(measures: Mapping[str, Measure]) -> Figures:
+    return {name: measure.value for name, measure in measures.items()}
 
 
-class Perplexity(Metric):
-    loss: Tensor
-    reply_means: Tensor
-    subwords: Tensor
-    words: Tensor
-    replies: Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        for total in ("loss", "reply_means"):
-            self.add_state(total, torch.tensor(0.0), dist_reduce_fx="sum")
-        for count in ("subwords", "words", "replies"):
-            self.add_state(count, torch.tensor(0), dist_reduce_fx="sum")
-
-    def update(self, losses: Sequence[Tensor], references: Sequence[str]) -> None:
-        """`losses` has each reply's token losses, the end token's included."""
-        for loss, reference in zip(losses, references, strict=True):
-            self.loss += loss.sum()
-            self.reply_means += loss.mean()
-            self.subwords += len(loss)
-            self.words += count_words(reference)
-            self.replies += 1
-
-    def compute(self) -> dict[str, Tensor]:
-        return {
-            "reply_loss": self.loss / self.subwords,
-            "ppl": (self.loss / self.subwords).exp(),
-            "ppl_word": (self.loss / self.words).exp(),
-            "ppl_reply": (self.reply_means / self.replies).exp(),
-            "replies": self.replies,
-        }
+def loss_figures(entries: Sequence[ReplyEntry]) -> Figures:
+    loss, subwords = math.fsum(e.loss for e in entries), sum(e.subwords for e in entries)
+    mean: Figures = {"reply_loss": loss / subwords if entries else math.nan}
+    return mean | values(loss_measures(entries)) | {"replies": len(entries)}
 
 
-class Distinct(Metric):
+def distinct_figures(replies: Sequence[str]) -> Figures:
+    return {f"dist{n}": _distinct({}, [""] * len(replies), replies, n).value for n in (1, 2)}
+
+
+@cache  # it remembers the texts that it has tokenised
+def bleu_metric(by_sentence: bool) -> BLEU:
+    """Lower-cased, as many systems write no capitals. Its signature counts the references: one a reply."""
+    return BLEU(lowercase=True, force=True, effective_order=by_sentence, references=[["."]])
+
+
+def place_of(id: str) -> tuple[str, int | None]:
+    """A reply's dialogue and turn. An id of another form than `dialogue:turn` is a dialogue of its own."""
+    dialogue, _, turn = id.rpartition(":")
+    return (dialogue, int(turn)) if dialogue and turn.isdecimal() else (id, None)
+
+
+def wording(reply: SystemReply) -> str | None:
+    """Its reference without letter case and spacing, which other systems' tokenizers change."""
+    return reply.reference and reply.reference.lower().replace(" ", "")
+
+
+def loss_measures(entries: Sequence[ReplyEntry]) -> dict[str, Measure]:
+    if not entries:
+        return {}
+    dialogues = [entry.dialogue for entry in entries]
+    words = {entry.id: entry.words for entry in entries}
+    # Perplexities by subword compare only under one tokenizer.
+    subwords = {entry.id: (entry.words, entry.subwords) for entry in entries}
+    return {
+        "ppl": _summed(subwords, dialogues, [(e.loss, e.subwords) for e in entries], _perplexity),
+        "ppl_word": _summed(words, dialogues, [(e.loss, e.words) for e in entries], _perplexity),
+        "ppl_reply": _summed(subwords, dialogues, [(e.loss / e.subwords, 1) for e in entries], _perplexity),
+    }
+
+
+def label_measures(entries: Sequence[LabelEntry]) -> dict[str, Measure]:
+    if not entries:
+        return {}
+    dialogues = [entry.dialogue for entry in entries]
+    items = {entry.id: entry.label for entry in entries}
+    names = np.array(sorted(set(items.values())))
+    gold = np.array([entry.label for entry in entries])[:, None] == names
+    predicted = np.array([entry.predicted for entry in entries])[:, None] == names
+    right = [(100 * (entry.label == entry.predicted), 1) for entry in entries]
+    return {
+        "emotion_accuracy": _summed(items, dialogues, right, _ratio),
+        "emotion_weighted_f1": _summed(items, dialogues, np.hstack([gold & predicted, gold, predicted]), _f1),
+    }
+
+
+def length_measures(replies: Sequence[SystemReply]) -> dict[str, Measure]:
+    counts = [(len(reply.text.split()), 1) for reply in replies]
+    return {"length": _summed(_references(replies), _dialogues(replies), counts, _ratio)} if replies else {}
+
+
+def text_measures(replies: Sequence[SystemReply]) -> dict[str, Measure]:
+    if not replies:
+        return {}
+    said = _references(replies), _dialogues(replies), [reply.verbatim for reply in replies]
+    measures = {f"dist{n}": _distinct(*said, n) for n in (1, 2)} | length_measures(replies)
+    pairs = [(reply.text, reply.reference) for reply in replies if reply.reference is not None]
+    if len(pairs) == len(replies):
+        metric = bleu_metric(by_sentence=True)
+        scores = [metric.sentence_score(text, [reference]) for text, reference in pairs]
+        counts = [(score.sys_len, score.ref_len, *score.counts, *score.totals) for score in scores]
+        measures["bleu"] = _summed(_references(replies), _dialogues(replies), counts, _bleu)
+    return measures
+
+
+def _dialogues(replies: Sequence[SystemReply]) -> list[str]:
+    return [place_of(reply.id)[0] for reply in replies]
+
+
+def _references(replies: Sequence[SystemReply]) -> dict[str, str | None]:
+    return {reply.id: wording(reply) for reply in replies}
+
+
+def _summed(
+    items: Mapping[str, object],
+    dialogues: Sequence[str],
+    counts: Sequence[Sequence[float]] | Array,
+    formula: Callable[[Array], Array],
+) -> Measure:
+    """`dialogues` and `counts` have a row for each item."""
+    names, places = np.unique(dialogues, return_inverse=True)
+    parts = np.zeros((len(names), len(counts[0])))
+    np.add.at(parts, places, np.asarray(counts, dtype=float))
+    return Measure(items, parts.sum(0), parts, formula)
+
+
+def _distinct(items: Mapping[str, object], dialogues: Sequence[str], texts: Sequence[str], n: int) -> Measure:
     """Distinct n-grams / all n-grams, x100, of lower-cased words. No n-gram spans two replies."""
-
-    grams: list[Tensor]
-
-    def __init__(self, n: int) -> None:
-        super().__init__()
-        self.n = n
-        self.add_state("grams", [], dist_reduce_fx="cat")
-        self.update([])  # or a rank with no reply would send the others a tensor of another type
-
-    def update(self, replies: Sequence[str]) -> None:
-        hashes = []  # because only tensors pass between ranks
-        for reply in replies:
-            words = reply.lower().split()
-            for start in range(len(words) - self.n + 1):
-                digest = hashlib.blake2b(" ".join(words[start : start + self.n]).encode(), digest_size=8)
-                hashes.append(int.from_bytes(digest.digest(), signed=True))
-        self.grams.append(torch.tensor(hashes, dtype=torch.long, device=self.device))
-
-    def compute(self) -> Tensor:
-        grams = dim_zero_cat(self.grams)
-        return torch.tensor(100 * len(grams.unique()) / max(1, len(grams)))
+    said: dict[str, list[tuple[str, ...]]] = {}
+    for dialogue, words in zip(dialogues, (text.lower().split() for text in texts), strict=True):
+        said.setdefault(dialogue, []).extend(tuple(words[at : at + n]) for at in range(len(words) - n + 1))
+    spread = Counter(gram for grams in said.values() for gram in set(grams))
+    parts = [
+        (100 * sum(spread[gram] == 1 for gram in set(said[name])), len(said[name])) for name in sorted(said)
+    ]
+    totals = np.array([100 * len(spread), sum(map(len, said.values()))], dtype=float)
+    return Measure(items, totals, np.array(parts, dtype=float), _ratio, additive=False)
 
 
-def emotion_metrics(labels: int) -> MetricCollection:
-    classes = max(2, labels)  # the library's least
-    return MetricCollection(
-        {
-            "emotion_accuracy": MulticlassAccuracy(classes, average="micro"),
-            "emotion_weighted_f1": MulticlassF1Score(classes, average="weighted"),
-        },
-        compute_groups=False,  # they are found from the first batch, which differs by rank
-    )
+def _ratio(totals: Array) -> Array:
+    return totals[..., 0] / np.maximum(1, totals[..., 1])
 
 
-class Scores(nn.Module):
-    """Everything that is measured against references and labels."""
+def _perplexity(totals: Array) -> Array:
+    return np.exp(_ratio(totals))
 
-    def __init__(self, labels: int) -> None:
-        super().__init__()
-        self.perplexity = Perplexity()
-        self.emotion = emotion_metrics(labels)
-        self.confusion = MulticlassConfusionMatrix(max(2, labels))
-        self.emotion_loss = MeanMetric(nan_strategy="disable")  # a NaN has to show
-        self.labelled = SumMetric()
 
-    def update(self, batch: Batch, output: Output) -> None:
-        references = [branch.reference for branch in batch.branches]
-        self.perplexity.update(losses_by_reply(batch, output), references)
-        labelled = batch.label != NONE
-        self.labelled.update(labelled.sum())
-        if labelled.any():
-            for metric in (self.emotion, self.confusion):
-                metric.update(output.emotion_logits[labelled].argmax(1), batch.label[labelled])
-            self.emotion_loss.update(output.emotion_losses(batch.label))
+def _f1(totals: Array) -> Array:
+    right, gold, predicted = np.split(totals, 3, axis=-1)
+    return 100 * (gold * 2 * right / np.maximum(1, gold + predicted)).sum(-1) / gold.sum(-1)
 
-    def compute(self) -> Figures:
-        figures: Figures = {name: value.item() for name, value in self.perplexity.compute().items()}
-        figures["labelled"] = int(self.labelled.compute())
-        if not figures["labelled"]:
-            return figures | dict.fromkeys(["emotion_loss", *self.emotion])
-        figures["emotion_loss"] = self.emotion_loss.compute().item()
-        return figures | {name: 100 * value.item() for name, value in self.emotion.compute().items()}
 
-    def reset(self) -> None:
-        for metric in (self.perplexity, self.emotion, self.confusion, self.emotion_loss, self.labelled):
-            metric.reset()
+def _bleu(totals: Array) -> Array:
+    """sacrebleu's corpus score with its default smoothing, for thousands of resamples at once."""
+    length, wanted, matched, possible = totals[..., 0], totals[..., 1], totals[..., 2:6], totals[..., 6:]
+    smoothed = np.where(matched > 0, matched, 0.5 ** np.cumsum(matched == 0, axis=-1))
+    precision = np.exp(np.log(smoothed / np.maximum(1, possible)).mean(-1))
+    brevity = np.exp(np.minimum(0, 1 - wanted / np.maximum(1, length)))
+    return np.where(matched.any(-1) & possible.all(-1), 100 * brevity * precision, 0)

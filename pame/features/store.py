@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 from torch import Tensor
 
@@ -41,6 +41,7 @@ class FeatureStore:
         """With `trained_with`, an encoder is loaded only if features are lacking, and must be that one."""
         self.settings, self.trained_with = settings, trained_with
         self.root = with_home(settings.store) if settings.store else cache_folder("features")
+        self.shards = cache(partial(Shards, self.root))  # listing them reads the head of each
         self.backend = trained_with.backend if trained_with else settings.backend
         default = lavis_encoder.DEFAULT if self.backend == "lavis" else transformers_encoder.DEFAULT
         self.name = settings.encoder or (trained_with.encoder if trained_with else default)
@@ -77,7 +78,7 @@ class FeatureStore:
             names.append(name)
             if cause:
                 causes[name] = cause
-        shards = Shards(self.root, self.recipe, corpus, split)
+        shards = self.shards(self.recipe, corpus, split)
         lacking = {
             n: turn[2] for n, turn in zip(names, turns, strict=True) if n not in shards and n not in causes
         }

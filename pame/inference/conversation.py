@@ -88,7 +88,7 @@ class Conversation:
 
     def _fitting(self, text: str) -> str:
         """Read back, a reply can have more tokens than it was written with."""
-        limit = longest_turn(self._engine.network.generator.shape.positions)
+        limit = longest_turn(self._engine.network.generator.shape.max_positions)
         while len(self._engine.bundle.tokenizer.encode([text])[0]) > limit:
             text = text[:-1].rstrip()
         return text

@@ -1,38 +1,66 @@
-"""`pame generate`."""
+"""`pame generate`: a file of dialogues -> replies, a batch at a time."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
-from pame.data_modules.loaders import ScoringLoader
-from pame.data_modules.pictures import inference_pictures
+from tqdm import tqdm
+
+from pame.config import Config
 from pame.data_modules.user_corpus import WHOLE
 from pame.dialogue import Dialogue
 from pame.distributed.trainer import make_trainer
-from pame.errors import UserError
-from pame.evaluation.module import AnsweringModule, Reply
-from pame.io.dialogue_table import read_placed_dialogues
+from pame.encoding.tree import check_length
+from pame.errors import FEWER_FRAMES, SMALLER_BATCHES, UserError, curing_out_of_memory
+from pame.inference.answering import answer_trees
+from pame.inference.decoding import check_room
+from pame.inference.pictures import model_store
+from pame.inference.reply import Reply
+from pame.io.dialogue_table import stream_dialogues
 from pame.model.bundle import Bundle
+from pame.runs.saved_model import load_bundle
 from pame.runs.settings import inference_config
-from pame.training.memory import SMALLER_BATCHES, curing_out_of_memory
 
 
-def generate(folder: Path, file: Path, overrides: Sequence[str] = ()) -> list[Reply]:
-    """An answer to the last turn of each dialogue in `file`."""
-    config = inference_config(folder, overrides)
-    # New dialogues may lack columns that the run's corpus had, such as its labels.
-    asked = read_placed_dialogues(file, config.data.columns, all_named=False)
-    dialogues = [_as_asked(placed.dialogue) for placed in asked]
-    bundle = Bundle.load(folder)
-    pictures = inference_pictures(bundle, file.stem, WHOLE, dialogues, config.vision)
-    trees = bundle.encoder.encode(dialogues, lambda dialogue: [len(dialogue.turns)], pictures)
-    module = AnsweringModule(bundle, config.decode, config.seed)
+def generate(
+    folder: Path, file: Path, overrides: Sequence[str] = ()
+) -> Iterator[list[tuple[Dialogue, Reply]]]:
+    """An answer to the last turn of each dialogue. A file is checked whole first, and a pipe as it comes."""
+    config, bundle = inference_config(folder, overrides), load_bundle(folder)
+    check_room(bundle.network, config.decode)
+    count, has_media = _check(bundle, file, config) if file.is_file() else (None, False)
     trainer = make_trainer({"devices": 1, "num_nodes": 1, "default_root_dir": folder} | config.trainer)
     if trainer.num_devices * trainer.num_nodes > 1:
         raise UserError("`generate` uses one device. Leave trainer.devices and trainer.num_nodes out.")
     with curing_out_of_memory(SMALLER_BATCHES):
-        trainer.predict(module, ScoringLoader(trees, config.decode.batch_size), return_predictions=False)
-    return module.replies
+        bundle.network.to(trainer.strategy.root_device)
+    store, asked = model_store(bundle, config.vision, has_media), Counter[str]()
+    stream = map(_as_asked, stream_dialogues(file, config.data.columns, quiet=count is not None))
+    shown = config.trainer.get("enable_progress_bar", True)
+    stream = iter(tqdm(stream, "Answering", count, unit="dialogue", disable=None if shown else True))
+    size, limit = config.decode.batch_size, trainer.limit_predict_batches
+    most = limit if isinstance(limit, int) else count and int(limit * -(-count // size))
+    with closing(store) if store else nullcontext():
+        for dialogues in islice(iter(lambda: list(islice(stream, size)), []), most):
+            with curing_out_of_memory(FEWER_FRAMES):
+                pictures = store.pictures(file.stem, WHOLE, dialogues) if store else None
+            trees = bundle.encoder.encode(dialogues, lambda dialogue: [len(dialogue.turns)], pictures, asked)
+            with trainer.precision_plugin.forward_context():
+                replies = answer_trees(bundle, trees, config.decode, config.seed)
+            yield list(zip(dialogues, replies, strict=True))
+
+
+def _check(bundle: Bundle, file: Path, config: Config) -> tuple[int, bool]:
+    """How many dialogues there are, and whether a reply has a picture to see."""
+    count, has_media = 0, False
+    for dialogue in stream_dialogues(file, config.data.columns):
+        for index, ids in enumerate(bundle.tokenizer.encode([turn.text for turn in dialogue.turns])):
+            check_length(dialogue, index, ids, bundle.network.generator.shape.max_positions)
+        count, has_media = count + 1, has_media or dialogue.turns[-1].media is not None
+    return count, has_media
 
 
 def _as_asked(dialogue: Dialogue) -> Dialogue:

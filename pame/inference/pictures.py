@@ -1,5 +1,6 @@
-"""One picture -> its features, as the store would hold them. Nothing is written to disk."""
+"""Pictures for a trained model, from the very encoder that it was trained with."""
 
+import logging
 import threading
 
 from PIL import Image
@@ -12,10 +13,24 @@ from pame.features.encoder import Recipe
 from pame.features.frames import Unreadable, read_frames
 from pame.features.media import absence
 from pame.features.store import FeatureStore
+from pame.model.bundle import Bundle
+
+TEXT_ONLY = "This model was trained without pictures, so it reads the text alone."
+
+log = logging.getLogger(__name__)
 
 
-class Sight:
-    """The encoder is loaded with the first picture."""
+def model_store(bundle: Bundle, settings: VisionConfig, has_media: bool) -> FeatureStore | None:
+    """None for a model that sees no pictures."""
+    if not bundle.network.settings.vision:
+        return None
+    if has_media and not bundle.vision:
+        log.warning(TEXT_ONLY)
+    return FeatureStore(settings, bundle.vision) if bundle.vision else None
+
+
+class PictureEncoder:
+    """For one picture at a time, with nothing written to disk. It loads its model with the first."""
 
     def __init__(self, settings: VisionConfig, recipe: Recipe) -> None:
         self.store, self.recipe = FeatureStore(settings, recipe), recipe

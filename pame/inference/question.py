@@ -42,7 +42,7 @@ def read_question(
     fields = [{str(key).strip().casefold(): value for key, value in turn.items()} for turn in turns]
     if personality is not None:
         fields[-1]["personality"] = personality
-    read = [_turn(f"{where}, turn {index + 1}", own, ignored) for index, own in enumerate(fields)]
+    read = [_turn(f"{where}, turn {index + 1}", each, ignored) for index, each in enumerate(fields)]
     if ignored:
         log.warning("%s: ignoring the unknown keys %s.", where, ", ".join(map(repr, sorted(ignored))))
     return Question(make_dialogue(where, id, [turn for turn, _ in read]), tuple(image for _, image in read))
@@ -56,9 +56,9 @@ def known_type(name: str) -> str:
 
 def _turn(where: str, fields: dict[str, Any], ignored: set[str]) -> tuple[Turn, Image.Image | None]:
     image = fields.pop("media") if isinstance(fields.get("media"), Image.Image) else None
-    if isinstance(fields.get("media"), os.PathLike):
-        fields["media"] = os.fspath(fields["media"])
-    if not isinstance(fields.get("media"), str | float | None):  # NaN is a data frame's empty cell
+    if not isinstance(
+        fields.get("media"), str | os.PathLike | float | None
+    ):  # NaN is a data frame's empty cell
         raise UserError(f"{where}: media is a {type(fields['media']).__name__}. Give a path or a PIL image.")
     if image is not None and fields.get("media_side"):
         raise UserError(f"{where}: media_side is for a file. Crop a PIL image yourself.")

@@ -16,6 +16,11 @@ class Reply:
     with_picture: bool
 
 
+def reply_row(id: str, reply: Reply) -> dict[str, str | None]:
+    """As the commands write it."""
+    return {"id": id, "reply": reply.text, "emotion": reply.emotion, "personality": reply.personality}
+
+
 class Stream:
     """Yields pieces of text that add up to the reply.
 

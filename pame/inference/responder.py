@@ -13,8 +13,7 @@ from pame.inference.engine import Engine, Options
 from pame.inference.question import Turns, read_question
 from pame.inference.reply import Reply, Stream
 from pame.inference.trunk_cache import TrunkCache
-from pame.model.bundle import Bundle
-from pame.runs.saved_model import locate
+from pame.runs.saved_model import load_bundle, locate
 from pame.runs.settings import inference_config
 
 Asked = Turns | Mapping[str, Any]  # the turns, or a dialogue that holds them
@@ -33,7 +32,7 @@ class Responder:
             raise UserError(f"{refused[0]} has no effect here. To choose a device, use the `device` option.")
         folder = locate(path)
         config = inference_config(folder, settings)
-        return Responder(Engine(Bundle.load(folder), config, _device(device)))
+        return Responder(Engine(load_bundle(folder), config, _device(device)))
 
     @property
     def emotions(self) -> tuple[str, ...]:
@@ -42,7 +41,7 @@ class Responder:
 
     @property
     def sees_pictures(self) -> bool:
-        return self._engine.sight is not None
+        return self._engine.picture_encoder is not None
 
     def reply(self, turns: Asked, **options: Unpack[Options]) -> Reply:
         """Answer the last turn."""

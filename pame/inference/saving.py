@@ -35,7 +35,7 @@ def append_dialogue(path: Path, question: Question) -> None:
 
 def _require_dialogues(path: Path) -> None:
     try:
-        read_json_lines(path)
+        list(read_json_lines(path))
     except UserError:
         raise UserError(f"{path} holds something other than dialogues. Choose another file.") from None
 

@@ -6,7 +6,7 @@ from itertools import takewhile
 from torch import Tensor
 
 from pame.encoding.batch import Batch
-from pame.encoding.tree import EncodedTurn, Tree
+from pame.encoding.tree import EncodedTurn
 from pame.model.attention import TreeAttention
 from pame.model.network import Context, Network
 
@@ -18,12 +18,12 @@ class TrunkCache:
         self.attention: TreeAttention | None = None
         self.turns: list[EncodedTurn] = []
 
-    def perceive(self, network: Network, tree: Tree, batch: Batch) -> tuple[Context, Tensor]:
-        """As `Network.perceive`, with logits from the first turn that was read now."""
-        turns = [replace(turn, picture=None) for turn in tree.turns]  # a picture changes no key or value
+    def prefill(self, network: Network, batch: Batch) -> tuple[Context, Tensor]:
+        """As `Network.prefill`, with logits from the first turn that was read now."""
+        turns = [replace(turn, picture=None) for turn in batch.turns]  # a picture changes no key or value
         # The last turn is always read, for its emotion.
         same = takewhile(lambda pair: pair[0] == pair[1], zip(turns[:-1], self.turns, strict=False))
         self.turns = [turn for turn, _ in same]  # all that is whole, should the pass be interrupted
-        context, logits = network.perceive(batch, self.attention if self.turns else None, len(self.turns))
+        context, logits = network.prefill(batch, self.attention if self.turns else None, len(self.turns))
         self.attention, self.turns = context.attention, turns
         return context, logits

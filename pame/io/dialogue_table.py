@@ -1,11 +1,13 @@
 """Dialogues as a table with one turn a row, and the choice between that and JSON Lines."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
 
 from pame.config import ColumnsConfig
+from pame.dialogue import Dialogue
 from pame.errors import UserError
 from pame.io.dialogues import PlacedDialogue, full_turn, read_json_lines
 from pame.io.grouping import PlacedTurn, group_turns, place_dialogue
@@ -25,15 +27,27 @@ def refuse_workbook(path: Path) -> None:
         raise UserError(f"{path} is a workbook. Save it as CSV in UTF-8.")
 
 
-def read_placed_dialogues(path: Path, columns: ColumnsConfig, all_named: bool = True) -> list[PlacedDialogue]:
-    """The file's dialogues: at least one, with distinct ids. `all_named` requires renamed columns."""
+def read_placed_dialogues(path: Path, columns: ColumnsConfig) -> list[PlacedDialogue]:
+    """The file's dialogues: at least one, with distinct ids."""
     refuse_workbook(path)
-    if path.suffix.lower() in TABLES:
-        return _read_rows(path, asdict(columns), all_named)
-    return read_json_lines(path)
+    is_table = path.suffix.lower() in TABLES
+    return _read_rows(path, asdict(columns), all_named=True) if is_table else list(read_json_lines(path))
 
 
-def _read_rows(path: Path, columns: dict[str, str], all_named: bool) -> list[PlacedDialogue]:
+def stream_dialogues(path: Path, columns: ColumnsConfig, quiet: bool = False) -> Iterator[Dialogue]:
+    """New dialogues, which may lack columns that the run's corpus had, such as its labels.
+
+    A table is read whole, since a dialogue's rows may lie anywhere in it. `quiet` is for a second reading.
+    """
+    refuse_workbook(path)
+    is_table = path.suffix.lower() in TABLES
+    placed = _read_rows(path, asdict(columns), False, quiet) if is_table else read_json_lines(path, quiet)
+    return (dialogue for dialogue, _ in placed)
+
+
+def _read_rows(
+    path: Path, columns: dict[str, str], all_named: bool, quiet: bool = False
+) -> list[PlacedDialogue]:
     required = [name for key, name in columns.items() if key in REQUIRED or (all_named and name != key)]
     optional = [name for name in columns.values() if name not in required]
     cure = "These names are set by data.columns, which a run remembers, as in data.columns.text=utterance."
@@ -48,7 +62,7 @@ def _read_rows(path: Path, columns: dict[str, str], all_named: bool) -> list[Pla
         position = row.number(columns["turn"]) if numbered else number
         turns.append(PlacedTurn(row.where, id, position, full_turn(row.where, cells, path.parent)))
     groups = group_turns(turns)
-    if not numbered:
+    if not (numbered or quiet):
         _warn_if_scattered(groups)
     return [place_dialogue(group) for group in groups]
 

@@ -3,17 +3,19 @@
 import json
 import logging
 import math
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pame.dialogue import SIDES, TYPES, Dialogue, Media, Turn
 from pame.errors import UserError
 from pame.io.paths import with_home
-from pame.io.text import clean_text, read_text
+from pame.io.text import clean_text, read_lines
 
 MAX_CHARACTERS = 10_000  # in a turn
 MAX_TURNS = 10_000  # in a dialogue
@@ -104,35 +106,36 @@ def dialogue_to_json(dialogue: Dialogue) -> dict[str, Any]:
     return {"id": dialogue.id, "turns": turns}
 
 
-def read_json_lines(path: Path) -> list[PlacedDialogue]:
-    dialogues = []
-    line_of: dict[str, int] = {}
+def read_json_lines(path: Path, quiet: bool = False) -> Iterator[PlacedDialogue]:
+    lines = ((number, line.rstrip("\n")) for number, line in enumerate(read_lines(path), start=1))
+    values = ((number, _parse(f"{path}, line {number}", line)) for number, line in lines if line.strip())
+    return dialogues_from_json(str(path), "line", values, path.parent, quiet)
+
+
+def dialogues_from_json(
+    source: str, unit: str, values: Iterable[tuple[int, object]], folder: Path, quiet: bool = False
+) -> Iterator[PlacedDialogue]:
+    """At least one, with distinct ids. Each value has its number, which counts a `unit` of the `source`."""
+    number_of: dict[str, int] = {}
     ignored: set[str] = set()
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
-        if not line.strip():
-            continue
-        where = f"{path}, line {number}"
-        value = _parse(where, line)
+    for number, value in values:
+        where = f"{source}, {unit} {number}"
         if isinstance(value, dict) and "id" not in value and "dialogue_id" in value:  # as tables call it
-            value["id"] = value.pop("dialogue_id")
+            value = {"id" if key == "dialogue_id" else key: item for key, item in value.items()}
         fields = _fields(where, value, DIALOGUE_KEYS, ignored)
-        items = fields.get("turns") or []
-        if not isinstance(items, list):
+        items = [] if fields.get("turns") is None else fields["turns"]
+        if not isinstance(items, list | tuple):
             raise UserError(f"{where}: 'turns' must be a list, as in {EXAMPLE}")
         places = [f"{where}, turn {position + 1}" for position in range(len(items))]
-        turns = [
-            turn_from_json(place, item, path.parent, ignored)
-            for place, item in zip(places, items, strict=True)
-        ]
+        turns = [turn_from_json(at, item, folder, ignored) for at, item in zip(places, items, strict=True)]
         id = clean_text(_string(where, fields, "id", or_number=True)) or str(number)
-        if line_of.setdefault(id, number) != number:
-            raise UserError(f"{where}: line {line_of[id]} has the id {id!r} too. Give each dialogue its own.")
-        dialogues.append(PlacedDialogue(make_dialogue(where, id, turns), places))
-    if not dialogues:
-        raise UserError(f"{path} is empty. Write one dialogue a line, like {EXAMPLE}")
-    if ignored:
-        log.warning("%s: ignoring the unknown keys %s.", path, ", ".join(map(repr, sorted(ignored))))
-    return dialogues
+        if (first := number_of.setdefault(id, number)) != number:
+            raise UserError(f"{where}: {unit} {first} has the id {id!r} too. Give each dialogue its own.")
+        yield PlacedDialogue(make_dialogue(where, id, turns), places)
+    if not number_of:
+        raise UserError(f"{source} is empty. Write each {unit} as one dialogue, like {EXAMPLE}")
+    if ignored and not quiet:
+        log.warning("%s: ignoring the unknown keys %s.", source, ", ".join(map(repr, sorted(ignored))))
 
 
 def _parse(where: str, line: str) -> object:
@@ -159,8 +162,9 @@ def _parse(where: str, line: str) -> object:
 
 def _fields(where: str, value: object, keys: Sequence[str], ignored: set[str]) -> dict[str, object]:
     """`value` as a JSON object. A key near to an absent one of `keys` is an error; others join `ignored`."""
-    if not isinstance(value, dict):
-        raise UserError(f"{where}: expected an object in braces. Write one dialogue a line, like {EXAMPLE}")
+    if not isinstance(value, Mapping):
+        raise UserError(f"{where}: expected an object in braces. Write each dialogue like {EXAMPLE}")
+    value = {str(key).strip().casefold(): item for key, item in value.items()}
     for key in value:
         if key in keys or (key in PART_KEYS and "media" in keys):
             continue
@@ -173,11 +177,11 @@ def _fields(where: str, value: object, keys: Sequence[str], ignored: set[str]) -
 def _string(where: str, fields: dict[str, object], key: str, or_number: bool = False) -> str:
     """The key's value as text, empty if it is absent or null."""
     value = fields.get(key)
-    if value is None or value != value:  # NaN is a data frame's empty cell
+    if value is None or (isinstance(value, Real) and value != value):  # NaN is a data frame's empty cell
         return ""
-    if isinstance(value, str):
-        return value
-    if or_number and type(value) in (int, float):
+    if isinstance(value, str | os.PathLike):
+        return str(value)
+    if or_number and isinstance(value, Real) and not isinstance(value, bool):
         return str(value).removesuffix(".0")
     raise UserError(
         f"{where}: {key!r} is {json.dumps(value, default=repr)[:40]}. Give it as text in double quotes."

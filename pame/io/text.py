@@ -1,5 +1,7 @@
 """Files -> text, and text -> the one form that the model sees."""
 
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import ftfy
@@ -7,15 +9,21 @@ import ftfy
 from pame.errors import UserError
 
 
-def read_text(path: Path) -> str:
-    """The file's text, with every line end as `\\n`. Split on that: `splitlines` also breaks at U+0085."""
+def read_lines(path: Path) -> Iterator[str]:
+    """With every line end as `\\n`. Each line may open with a BOM, as in joined files."""
     try:
-        return path.read_text(encoding="utf-8-sig").replace("\n\ufeff", "\n")  # of joined files
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
+        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+            for number, line in enumerate(file, start=1):
+                if re.search("[\udc80-\udcff]", line):
+                    raise UserError(f"{path}, line {number}: not UTF-8 text. Save the file as UTF-8.")
+                yield line.removeprefix("\ufeff")
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def read_text(path: Path) -> str:
+    """Split it on `\\n`: `splitlines` also breaks at U+0085."""
+    return "".join(read_lines(path))
 
 
 def clean_text(text: str) -> str:

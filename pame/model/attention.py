@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
+from pame.cpu import attend
 from pame.encoding.mask import attention_mask
 from pame.encoding.tokens import Tokens
 
@@ -21,18 +21,18 @@ GROUP_TOKENS_GPU = 2048
 @dataclass
 class _Group:
     seen: Tokens
-    buffers: dict[int, Tensor] = field(default_factory=dict)  # by layer: [2, A, capacity, D]
+    kv_cache: dict[int, Tensor] = field(default_factory=dict)  # by layer: [2, A, capacity, D]
 
     def store(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """Write the newest tokens' keys and values, and return those of all tokens seen."""
         stop = len(self.seen)
         start = stop - keys.shape[1]
-        buffer = self.buffers.get(layer)
+        buffer = self.kv_cache.get(layer)
         if buffer is None or buffer.shape[2] < stop:
             larger = keys.new_empty(2, keys.shape[0], 2 * stop, keys.shape[2])
             if buffer is not None:
                 larger[:, :, :start] = buffer[:, :, :start]
-            buffer = self.buffers[layer] = larger
+            buffer = self.kv_cache[layer] = larger
         buffer[0, :, start:stop], buffer[1, :, start:stop] = keys, values
         return buffer[0, :, :stop], buffer[1, :, :stop]
 
@@ -40,12 +40,12 @@ class _Group:
 class TreeAttention:
     """Call `advance` with the tokens of a pass, then the object itself in each layer.
 
-    With `cache`, each pass also attends to the passes before it, so all of a tree's branches share one copy
-    of its trunk.
+    With `use_cache`, each pass also attends to the passes before it, so all of a tree's branches share one
+    copy of its trunk.
     """
 
-    def __init__(self, tokens: Tokens, control: bool, cache: bool) -> None:
-        self.control, self.cache = control, cache
+    def __init__(self, tokens: Tokens, control: bool, use_cache: bool) -> None:
+        self.control, self.use_cache = control, use_cache
         sizes = tokens.tree.bincount()
         span = GROUP_TOKENS_CPU if sizes.is_cpu else GROUP_TOKENS_GPU
         starts, self.group_of_tree = ((sizes.cumsum(0) - sizes) // span).unique(return_inverse=True)
@@ -60,7 +60,7 @@ class TreeAttention:
         ):
             if count:
                 new = tokens[start : start + count]
-                group.seen = Tokens.join([group.seen, new]) if self.cache else new
+                group.seen = Tokens.join([group.seen, new]) if self.use_cache else new
                 self.masks.append((group, attention_mask(new, group.seen, self.control)))
                 start += count
 
@@ -74,22 +74,13 @@ class TreeAttention:
         for group in self.groups:
             group.seen = group.seen[~group.seen.in_branch & (group.seen.turn < turn)]
 
-    def __call__(self, layer: int, projected: Tensor) -> Tensor:
-        """Queries, keys and values as [T, 3, A, D] -> [T, A * D]."""
-        outputs = []
-        parts = projected.split([len(mask) for _, mask in self.masks])
-        for (group, mask), part in zip(self.masks, parts, strict=True):
-            queries, keys, values = (tensor.transpose(0, 1) for tensor in part.unbind(1))
-            if self.cache:
+    def __call__(self, layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        """[T, A, D] each -> [T, A * D]."""
+        sizes, outputs = [len(mask) for _, mask in self.masks], []
+        parts = (tensor.split(sizes) for tensor in (queries, keys, values))
+        for (group, mask), *part in zip(self.masks, *parts, strict=True):
+            queries, keys, values = (tensor.transpose(0, 1) for tensor in part)
+            if self.use_cache:
                 keys, values = group.store(layer, keys, values)
             outputs.append(attend(queries, keys, values, mask).transpose(0, 1))
         return torch.cat(outputs).flatten(1)
-
-
-def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
-    """[A, T, D] each. In bf16 on a CPU, plain products train faster than the fused kernel."""
-    if not (queries.is_cpu and queries.dtype == torch.bfloat16 and queries.requires_grad):
-        return scaled_dot_product_attention(queries[None], keys[None], values[None], mask)[0]
-    keys = keys - keys.detach().mean(1, keepdim=True)  # changes no weight, and keeps scores in bf16's reach
-    hidden = torch.zeros_like(mask, dtype=queries.dtype).masked_fill_(~mask, -torch.inf)
-    return ((queries * queries.shape[2] ** -0.5) @ keys.mT).add_(hidden).softmax(2) @ values

@@ -1,4 +1,4 @@
-"""A model's starting weights: from GPT-2, or from an earlier run."""
+"""A model's starting weights: from `model.base`, or from an earlier run."""
 
 import logging
 from collections.abc import Sequence
@@ -14,8 +14,8 @@ from pame.encoding.tokenizer import Tokenizer
 from pame.encoding.tokens import Role, Tokens
 from pame.features.encoder import Recipe
 from pame.model.attention import TreeAttention
-from pame.model.backbones.gpt2 import Generator
-from pame.model.backbones.gpt2_weights import load_base
+from pame.model.backbones.base import Backbone
+from pame.model.backbones.loading import empty_backbone, load_base
 from pame.model.bundle import Bundle
 from pame.model.network import Network
 from pame.personality.descriptions import DESCRIPTIONS
@@ -23,7 +23,7 @@ from pame.personality.indicator import Indicator
 
 log = logging.getLogger(__name__)
 
-LABEL_STRENGTH = 0.25  # at full strength, GPT-2 takes the label's word for part of the dialogue
+LABEL_STRENGTH = 0.25  # at full strength, the backbone takes the label's word for part of the dialogue
 _BY_LABEL = ("controls.emotions", "emotion_head.weight", "emotion_head.bias")
 
 
@@ -31,7 +31,6 @@ _BY_LABEL = ("controls.emotions", "emotion_head.weight", "emotion_head.bias")
 def from_base(settings: ModelConfig, labels: Sequence[str], vision: Recipe | None = None) -> Bundle:
     indicator = _indicator(settings) or Indicator.load()
     generator, tokenizer = load_base(settings)
-    generator.centre_vocabulary()
     network = Network(generator, settings, labels).eval()
     network.controls.type_vectors = type_vectors(generator, tokenizer)
     _name_emotions(network, tokenizer)
@@ -44,9 +43,7 @@ def from_parent(
 ) -> Bundle:
     """The parent's weights under new settings and labels. A label in both sets keeps what it has learnt."""
     old = parent.network
-    with torch.device("meta"):
-        generator = Generator(old.generator.shape, settings.dropout)
-    network = Network(generator, settings, labels).eval()
+    network = Network(empty_backbone(old.generator.shape, settings), settings, labels).eval()
     state = old.state_dict()
     by_label = {name: state.pop(name) for name in _BY_LABEL}
     swapped = bool(vision and parent.vision and vision.digest != parent.vision.digest)
@@ -70,25 +67,26 @@ def from_parent(
 def measure_text_states(network: Network, batch: Batch) -> None:
     """Fix the statistics by which the fusion encoder standardises the generator's states."""
     trunk = batch.tokens[~batch.tokens.in_branch]
-    _, text = network.read_text(trunk, network.context(batch, batch.label, cache=False))
-    network.fusion.standardise.measure(text[trunk.is_word])
+    _, text = network.read_text(trunk, network.context(batch, batch.label, use_cache=False))
+    network.fusion.standardise.measure(text[trunk.is_text])
 
 
-def read_plain(generator: Generator, texts: Sequence[Sequence[int]]) -> list[Tensor]:
-    """The generator's last states for each run of token ids, with no controls: plain GPT-2."""
-    ids = torch.tensor([word for text in texts for word in text])
+def read_plain(generator: Backbone, texts: Sequence[Sequence[int]]) -> list[Tensor]:
+    """The generator's last states for each run of token ids, with no controls."""
+    ids = torch.tensor([token for text in texts for token in text])
     position = torch.cat([torch.arange(len(text)) for text in texts])
     number = (position == 0).cumsum(0) - 1
     unused = torch.zeros_like(ids)
-    tokens = Tokens(ids, position, unused, unused + Role.TRUNK_WORD, number, number, unused)
-    attention = TreeAttention(tokens, control=False, cache=False)
+    tokens = Tokens(ids, position, unused, unused + Role.TRUNK_TEXT, number, number, unused)
+    attention = TreeAttention(tokens, control=False, use_cache=False)
     attention.advance(tokens)
-    return list(generator(generator.words(ids), position, attention)[0].split([len(text) for text in texts]))
+    states = generator(generator.input_embeddings(ids), position, attention)[0]
+    return list(states.split([len(text) for text in texts]))
 
 
-def type_vectors(generator: Generator, tokenizer: Tokenizer) -> Tensor:
+def type_vectors(generator: Backbone, tokenizer: Tokenizer) -> Tensor:
     """[16, width]: the state at a marker after each type's description, scaled to what sets it apart."""
-    room = generator.shape.positions - 2
+    room = generator.shape.max_positions - 2
     descriptions = tokenizer.encode([f"{name}: {DESCRIPTIONS[name]}" for name in TYPES])
     texts = [[tokenizer.bos, *description[:room], tokenizer.end] for description in descriptions]
     states = torch.stack([text[-1] for text in read_plain(generator, texts)])
@@ -96,8 +94,9 @@ def type_vectors(generator: Generator, tokenizer: Tokenizer) -> Tensor:
 
 
 def _name_emotions(network: Network, tokenizer: Tokenizer) -> None:
+    embeddings = network.generator.input_embeddings.weight
     for row, ids in enumerate(tokenizer.encode([f" {label}" for label in network.labels])):
-        network.controls.emotions[row] = LABEL_STRENGTH * network.generator.words.weight[ids].mean(0)
+        network.controls.emotions[row] = LABEL_STRENGTH * embeddings[ids].mean(0)
 
 
 def _indicator(settings: ModelConfig) -> Indicator | None:

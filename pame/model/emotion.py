@@ -8,18 +8,22 @@ from pame.encoding.tokens import Role, Tokens
 
 
 class EmotionHead(nn.Module):
-    def __init__(self, width: int, labels: int, dropout: float) -> None:
+    def __init__(self, hidden_size: int, labels: int, dropout: float) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.zeros(labels, 2 * width))
+        self.weight = nn.Parameter(torch.zeros(labels, 2 * hidden_size))
         self.bias = nn.Parameter(torch.zeros(labels))
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, fused: Tensor, tokens: Tokens) -> Tensor:
-        """[tokens, width] -> logits [turns, labels]."""
-        is_word = tokens.role == Role.TRUNK_WORD
-        words, member = fused[is_word], one_hot(tokens.turn[is_word]).T
-        counts = member.sum(1)
-        # A product, because a scattered sum has no fixed order on a GPU.
-        mean = member.to(words.dtype) @ words / counts[:, None]
-        pooled = torch.cat([mean, words[counts.cumsum(0) - 1]], dim=1)
-        return linear(self.dropout(pooled), self.weight, self.bias).float()
+    def forward(self, turn_states: Tensor) -> Tensor:
+        """[turns, 2 * hidden size] -> logits [turns, labels]."""
+        return linear(self.dropout(turn_states), self.weight, self.bias).float()
+
+
+def pool_turns(fused: Tensor, tokens: Tokens) -> Tensor:
+    """[tokens, hidden size] -> [turns, 2 * hidden size]."""
+    is_text = tokens.role == Role.TRUNK_TEXT
+    states, member = fused[is_text], one_hot(tokens.turn[is_text]).T
+    counts = member.sum(1)
+    # A product, because a scattered sum has no fixed order on a GPU.
+    mean = member.to(states.dtype) @ states / counts[:, None]
+    return torch.cat([mean, states[counts.cumsum(0) - 1]], dim=1)

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
-from pame.cpu import Linear
+from pame.cpu import Dropout, Linear
 from pame.encoding.tokens import NONE
 from pame.model.attention import TreeAttention
-from pame.model.backbones.gpt2 import FeedForward, SelfAttention, Shape, silence
-from pame.model.dropout import Dropout
+from pame.model.backbones.base import Shape
+from pame.model.backbones.layers import FeedForward, HeadProjections, SelfAttention
 from pame.model.standardiser import Standardiser
 
 LAYER = -1  # its place in the attention cache, beside the generator's blocks
@@ -32,12 +32,12 @@ class Scene:
 class CrossAttention(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.heads = shape.heads
-        self.no_picture = nn.Parameter(torch.zeros(shape.width))
-        self.norm = nn.LayerNorm(shape.width)
-        self.query = Linear(shape.width, shape.width)
-        self.key_value = Linear(shape.width, 2 * shape.width)
-        self.output = Linear(shape.width, shape.width)
+        self.num_heads = shape.num_heads
+        self.no_picture = nn.Parameter(torch.zeros(shape.hidden_size))
+        self.norm = nn.LayerNorm(shape.hidden_size)
+        self.query = Linear(shape.hidden_size, shape.hidden_size)
+        self.key_value = HeadProjections(shape, queries=False)
+        self.output = Linear(shape.hidden_size, shape.hidden_size)
 
     def scene(self, refined: Tensor | None, picture: Tensor) -> Scene:
         """`refined` is [P, V, W], and `picture` [N] indexes it or is NONE."""
@@ -46,11 +46,11 @@ class CrossAttention(nn.Module):
             numbers = torch.arange(len(refined), device=picture.device)
             visual = torch.cat([visual, refined.flatten(0, 1)])
             owner = torch.cat([owner, numbers.repeat_interleave(refined.shape[1])])
-        keys, values = self.key_value(visual).unflatten(1, (2, self.heads, -1)).permute(1, 2, 0, 3)
+        keys, values = (part.transpose(0, 1) for part in self.key_value(visual))
         return Scene(keys[None], values[None], picture[:, None] == owner)
 
     def forward(self, states: Tensor, scene: Scene, turn: Tensor) -> Tensor:
-        queries = self.query(self.norm(states)).unflatten(1, (self.heads, -1)).transpose(0, 1)
+        queries = self.query(self.norm(states)).unflatten(1, (self.num_heads, -1)).transpose(0, 1)
         mixed = scaled_dot_product_attention(queries[None], scene.keys, scene.values, scene.visible[turn])
         return self.output(mixed[0].transpose(0, 1).flatten(1))
 
@@ -58,13 +58,15 @@ class CrossAttention(nn.Module):
 class FusionEncoder(nn.Module):
     def __init__(self, shape: Shape, dropout: float) -> None:
         super().__init__()
-        self.standardise = Standardiser(shape.width)
+        self.standardise = Standardiser(shape.hidden_size)
         self.attention = SelfAttention(shape)
         self.cross_attention = CrossAttention(shape)
         self.feed_forward = FeedForward(shape)
-        self.norm = nn.LayerNorm(shape.width)
+        self.norm = nn.LayerNorm(shape.hidden_size)
         self.dropout = Dropout(dropout)
-        silence(self.attention.output, self.cross_attention.output, self.feed_forward.output)
+        for layer in (self.attention, self.cross_attention, self.feed_forward):
+            for parameter in layer.output.parameters():
+                nn.init.zeros_(parameter)  # so that it starts by adding nothing
 
     def forward(self, text: Tensor, attention: TreeAttention, scene: Scene, turn: Tensor) -> Tensor:
         """The generator's states [T, W] -> H [T, W]. A token sees the picture of its `turn` [T]."""

@@ -1,7 +1,7 @@
 """The whole model: generator, refine and fusion encoders, emotion head and residual.
 
 Training reads whole trees in one pass, with gold emotions. Everything else reads the trunks first
-(`perceive`), and then branches that carry the predicted emotions (`score`, and decoding).
+(`prefill`), and then branches that carry the predicted emotions (`score`, and decoding).
 
 Dimensions: T tokens, N turns, Y predicted reply tokens, L labels, W width.
 """
@@ -17,13 +17,12 @@ from pame.config import ModelConfig
 from pame.encoding.batch import Batch
 from pame.encoding.tokens import NONE, Tokens
 from pame.model.attention import TreeAttention
-from pame.model.backbones.gpt2 import Generator, SelfAttention
+from pame.model.backbones.base import Backbone
 from pame.model.controls import Controls
-from pame.model.emotion import EmotionHead
+from pame.model.emotion import EmotionHead, pool_turns
 from pame.model.fusion import FusionEncoder, Scene
 from pame.model.refine import RefineEncoder
 from pame.model.residual import Residual
-from pame.model.vocabulary import vocabulary_losses
 
 LOGIT_ROWS = 1024  # bounds the memory that scoring a large batch takes
 
@@ -42,50 +41,54 @@ class Context:
 class Output:
     token_losses: Tensor  # [Y], in the order of the batch's tokens
     emotion_logits: Tensor  # [N, L]
+    turn_states: Tensor  # [N, 2 * W]: what the emotion head reads
 
-    def emotion_losses(self, label: Tensor) -> Tensor:
-        """One for each labelled turn."""
-        labelled = label != NONE
-        return -self.emotion_logits[labelled].log_softmax(1).gather(1, label[labelled, None])[:, 0]
+
+def emotion_losses(logits: Tensor, label: Tensor) -> Tensor:
+    """One for each labelled turn."""
+    labelled = label != NONE
+    return -logits[labelled].log_softmax(1).gather(1, label[labelled, None])[:, 0]
 
 
 class Network(nn.Module):
-    def __init__(self, generator: Generator, settings: ModelConfig, labels: Sequence[str]) -> None:
+    def __init__(self, generator: Backbone, settings: ModelConfig, labels: Sequence[str]) -> None:
         super().__init__()
         shape = generator.shape
         self.settings, self.labels = settings, tuple(labels)
-        self.text_depth = max(1, round(settings.text_depth * shape.blocks))
+        self.text_depth = max(1, round(settings.text_depth * shape.num_layers))
         # In the order of use. DDP sends gradients in the reverse order, and a late one holds up the rest.
-        self.controls = Controls(shape.width, settings.speakers, len(labels))
+        self.controls = Controls(shape.hidden_size, settings.speakers, len(labels))
         self.generator = generator
         self.refine = RefineEncoder(shape, settings.visual_width)
         self.fusion = FusionEncoder(shape, settings.dropout)
-        self.emotion_head = EmotionHead(shape.width, len(labels), settings.dropout)
-        self.residual = Residual(shape.width)
+        self.emotion_head = EmotionHead(shape.hidden_size, len(labels), settings.dropout)
+        self.residual = Residual(shape.hidden_size)
 
     def forward(self, batch: Batch) -> Output:
-        last, fused = self.read(batch.tokens, self.context(batch, batch.label, cache=False))
-        return Output(self._token_losses(last, fused, batch.tokens), self.emotion_head(fused, batch.tokens))
+        last, fused = self.read(batch.tokens, self.context(batch, batch.label, use_cache=False))
+        losses, turn_states = self._token_losses(last, fused, batch.tokens), pool_turns(fused, batch.tokens)
+        return Output(losses, self.emotion_head(turn_states), turn_states)
 
-    def perceive(
+    def prefill(
         self, batch: Batch, cache: TreeAttention | None = None, known: int = 0
     ) -> tuple[Context, Tensor]:
         """Read the trunks into a cache. Returns it, with the predicted emotions, and their logits [N, L].
 
         A `cache` holds the first `known` turns of a batch's only tree. They get no emotion and no logits.
         """
-        context = self.context(batch, torch.full_like(batch.label, NONE), cache=True)
+        context = self.context(batch, torch.full_like(batch.label, NONE), use_cache=True)
         if cache:
             context.attention = cache
             cache.forget_from(known)
         trunk = batch.tokens[~batch.tokens.in_branch & (batch.tokens.turn >= known)]
-        logits = self.emotion_head(self.read(trunk, context)[1], replace(trunk, turn=trunk.turn - known))
+        fused = self.read(trunk, context)[1]
+        logits = self.emotion_head(pool_turns(fused, replace(trunk, turn=trunk.turn - known)))
         if self.labels:
             context.emotion[known:] = logits.argmax(1)
         return context, logits
 
     def score(self, batch: Batch, context: Context) -> Tensor:
-        """The losses [Y] of the reference replies, after `perceive`."""
+        """The losses [Y] of the reference replies, after `prefill`."""
         branches = batch.tokens[batch.tokens.in_branch]
         if not batch.branches:
             return torch.zeros(0, device=batch.label.device)
@@ -93,8 +96,8 @@ class Network(nn.Module):
         context.attention.forget_branches()
         return losses
 
-    def context(self, batch: Batch, emotion: Tensor, cache: bool) -> Context:
-        attention = TreeAttention(batch.tokens, self.settings.control_mask, cache)
+    def context(self, batch: Batch, emotion: Tensor, use_cache: bool) -> Context:
+        attention = TreeAttention(batch.tokens, self.settings.control_mask, use_cache)
         personality = batch.type_chances if self.settings.personality_mixture else batch.personality
         return Context(
             attention, self._scene(batch), personality if self.settings.personality else None, emotion
@@ -103,7 +106,8 @@ class Network(nn.Module):
     def read_text(self, tokens: Tokens, context: Context) -> tuple[Tensor, Tensor]:
         """The generator's last states, and the text states for the fusion encoder."""
         context.attention.advance(tokens)
-        inputs = self.controls(self.generator.words(tokens.id), tokens, context.personality, context.emotion)
+        embeddings = self.generator.input_embeddings(tokens.id)
+        inputs = self.controls(embeddings, tokens, context.personality, context.emotion)
         return self.generator(inputs, tokens.position, context.attention, self.text_depth)
 
     def read(self, tokens: Tokens, context: Context) -> tuple[Tensor, Tensor]:
@@ -114,25 +118,12 @@ class Network(nn.Module):
     def logits(self, last: Tensor, fused: Tensor) -> Tensor:
         return self.generator.logits(self._joined(last, fused)).float()
 
-    def clear_key_bias_gradients(self) -> None:
-        """Softmax cancels a bias on the keys, so its gradient is rounding error, which Adam would follow."""
-        width = self.generator.shape.width
-        packed = [
-            module.input for module in self.modules() if isinstance(module, SelfAttention | RefineEncoder)
-        ]
-        for layer, start in [
-            *((layer, width) for layer in packed),
-            (self.fusion.cross_attention.key_value, 0),
-        ]:
-            if layer.bias.grad is not None:
-                layer.bias.grad[start : start + width] = 0
-
     def _token_losses(self, last: Tensor, fused: Tensor, tokens: Tokens) -> Tensor:
         predicts = tokens.target != NONE
         states, targets = self._joined(last[predicts], fused[predicts]), tokens.target[predicts]
         rows = max(1, len(targets)) if torch.is_grad_enabled() else LOGIT_ROWS
         parts = zip(states.split(rows), targets.split(rows), strict=True)
-        return torch.cat([vocabulary_losses(part, self.generator.words.weight, own) for part, own in parts])
+        return torch.cat([self.generator.token_losses(*part) for part in parts])
 
     def _joined(self, last: Tensor, fused: Tensor) -> Tensor:
         if self.settings.residual:

@@ -7,23 +7,23 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 from pame.cpu import Linear
-from pame.model.backbones.gpt2 import Shape
+from pame.model.backbones.base import Shape
+from pame.model.backbones.layers import HeadProjections
 from pame.model.standardiser import Standardiser
 
 
 class RefineEncoder(nn.Module):
     def __init__(self, shape: Shape, visual_width: int) -> None:
         super().__init__()
-        self.heads = shape.heads
         self.standardise = Standardiser(visual_width)
-        self.project = nn.Sequential(Linear(visual_width, shape.width), nn.LayerNorm(shape.width))
-        self.input = Linear(shape.width, 3 * shape.width)
-        self.output = Linear(shape.width, shape.width)
-        self.norm = nn.LayerNorm(shape.width)
+        self.project = nn.Sequential(Linear(visual_width, shape.hidden_size), nn.LayerNorm(shape.hidden_size))
+        self.input = HeadProjections(shape)
+        self.output = Linear(shape.hidden_size, shape.hidden_size)
+        self.norm = nn.LayerNorm(shape.hidden_size)
 
     def forward(self, features: Tensor) -> Tensor:
         """[P, V, F] -> [P, V, W]."""
         states = self.project(self.standardise(features))
-        queries, keys, values = self.input(states).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        queries, keys, values = (part.transpose(1, 2) for part in self.input(states))
         mixed = scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(2)
         return self.norm(states + self.output(mixed))

@@ -20,8 +20,9 @@ from pame.errors import UserError
 from pame.features.encoder import Recipe
 from pame.io.atomic import write_text
 from pame.io.versioned import read_versioned
-from pame.model.bundle import find_model, read_manifest
+from pame.runs.migrations import migrate_record
 from pame.runs.provenance import git_commit
+from pame.runs.saved_model import find_model, read_manifest
 
 FORMAT = 2
 _CURE = "Choose another run.dir, or add run.overwrite=true to replace it."
@@ -70,6 +71,10 @@ class Run:
         return self.folder / "trained_on.txt"
 
     @property
+    def given_dialogues(self) -> Path:
+        return self.folder / "given-dialogues"
+
+    @property
     def replaced(self) -> Path:
         return self.folder / "replaced-run"
 
@@ -78,7 +83,7 @@ class Run:
         return self.read_record().get("finished", False)
 
     def read_record(self) -> dict[str, Any]:
-        return read_versioned(self.record, FORMAT) if self.record.exists() else {}
+        return migrate_record(read_versioned(self.record, FORMAT)) if self.record.exists() else {}
 
     def settings(self) -> list[Layer]:
         read_versioned(self.record, FORMAT)
@@ -125,7 +130,7 @@ class Run:
         """Whether it is unfinished, and has these settings."""
         return self.record.exists() and self.config.exists() and not (self.finished or self.changes(config))
 
-    def continues(self, config: Config, vision: Recipe | None, data: str) -> bool:
+    def continues(self, config: Config, vision: Recipe | None, data: str, module: str | None) -> bool:
         """Whether training picks up where it was. Equal settings are not enough: clips may have arrived, or
         the files of the corpus or the encoder may have changed."""
         if not self.was_begun_with(config):
@@ -133,17 +138,19 @@ class Run:
         recipe = vision and asdict(vision)
         if find_model(self.folder) and read_manifest(self.folder)[1].get("vision") != recipe:
             change = "had other pictures or another encoder"
-        elif self.read_record().get("data", data) != data:  # format 1 did not record it
+        elif (record := self.read_record())["data"] not in (data, None):
             change = "read other dialogues, labels or pictures: the corpus has changed since"
+        elif record["module"] != module:
+            change = f"was trained by {record['module'] or 'the usual module'}"
         else:
             return True
         if config.run.overwrite or not self._has_weights():
             return False
         raise UserError(f"{self.folder} holds an unfinished run that {change}. {_CURE}")
 
-    def begin(self, config: Config, continuing: bool, data: str, precision: str) -> None:
+    def begin(self, config: Config, continuing: bool, data: str, precision: str, module: str | None) -> None:
         before = self.read_record() if continuing else {}
-        if (used := before.get("precision", precision)) != precision:
+        if (used := before.get("precision") or precision) != precision:
             log.warning("Warning: the run began in %s, and continues in %s on this device.", used, precision)
         if config.run.overwrite and not continuing and self.model.exists() and not self.replaced.exists():
             log.info("The earlier run waits in %s until this one is finished.", self.replaced)
@@ -157,10 +164,10 @@ class Run:
         for path in (*self.folder.glob(".*.partial"), *self.model.glob(".*")):
             log.warning("Warning: a save was cut short, and left %s. What was saved before is whole.", path)
             _remove(path)
-        name = (
-            before.get("id") or os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6)
-        )  # a sweep names its runs
-        self._write_record(finished=False, id=name, git_commit=git_commit(), data=data, precision=precision)
+        name = before.get("id") or os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6)  # a sweep's own
+        self._write_record(
+            finished=False, id=name, git_commit=git_commit(), data=data, precision=precision, module=module
+        )
         # Saved, the permission would pass to every run that reuses the file.
         write_text(self.config, to_yaml(replace(config, run=replace(config.run, overwrite=False))))
 
@@ -180,7 +187,8 @@ class Run:
         return self.checkpoint.exists() or self.model.exists()
 
     def _contents(self) -> list[Path]:
-        return [self.config, self.metrics, self.checkpoint, self.model, self.trained_on, *self._results()]
+        inputs = [self.config, self.trained_on, self.given_dialogues]
+        return [*inputs, self.metrics, self.checkpoint, self.model, *self._results()]
 
     def _results(self) -> list[Path]:
         return [self.folder / split for split in SPLITS]

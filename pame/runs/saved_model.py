@@ -1,19 +1,107 @@
-"""A model's path or Hugging Face Hub id -> a folder."""
+"""`model/`: a Bundle on disk, or on the Hugging Face Hub."""
 
-import os
+import json
+from dataclasses import asdict, astuple
 from pathlib import Path
+from typing import Any
 
+import tokenizers
+import torch
 from huggingface_hub import snapshot_download
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
 
+from pame.config import ModelConfig
 from pame.errors import UserError, first_line
+from pame.features.encoder import Recipe
+from pame.io.atomic import replacing, write_text
 from pame.io.hub import is_hub_id
-from pame.io.paths import with_home
-from pame.model.bundle import HISTORY, INDICATOR, MANIFEST, TOKENIZER, WEIGHTS, find_model
+from pame.io.paths import Name, with_home
+from pame.io.text import read_text
+from pame.io.versioned import read_versioned
+from pame.model.backbones.base import Shape
+from pame.model.backbones.loading import empty_backbone, restore_tokenizer
+from pame.model.bundle import Bundle
+from pame.model.network import Network
+from pame.personality.history import History
+from pame.personality.indicator import Indicator
+from pame.runs.migrations import migrate_manifest
 
+FORMAT = 2
+MANIFEST = "model.json"
+WEIGHTS = "model.safetensors"
+TOKENIZER = "tokenizer.json"
+HISTORY = "speakers.json"
+INDICATOR = "personality.safetensors"
 _FILES = (MANIFEST, WEIGHTS, TOKENIZER, INDICATOR, HISTORY)
+_SHAPE_KEYS = ("vocabulary", "positions", "width", "heads", "blocks", "hidden", "epsilon")  # as in Shape
 
 
-def locate(name: str | os.PathLike[str]) -> Path:
+def save_bundle(bundle: Bundle, folder: Path) -> None:
+    """Only the weights change within a run, and the manifest comes last, so none is ever half new."""
+    network = bundle.network
+    save_weights(network.state_dict(), folder / WEIGHTS)
+    write_text(folder / TOKENIZER, bundle.tokenizer.backend.to_str())
+    bundle.indicator.save(folder / INDICATOR)
+    if bundle.history:
+        bundle.history.save(folder / HISTORY)
+    manifest = {
+        "format": FORMAT,
+        "labels": network.labels,
+        "shape": dict(zip(_SHAPE_KEYS, astuple(network.generator.shape), strict=True)),
+        "settings": asdict(network.settings),
+        "vision": bundle.vision and asdict(bundle.vision),
+        "corpora": bundle.corpora,
+    }
+    write_text(folder / MANIFEST, json.dumps(manifest, indent=2) + "\n")
+
+
+def save_weights(weights: dict[str, Tensor], path: Path) -> None:
+    with replacing(path) as partial:
+        partial.touch()
+        usual = partial.stat().st_mode
+        save_file(weights, partial)
+        partial.chmod(usual)  # the library leaves it readable by its owner alone
+
+
+def load_bundle(path: Path) -> Bundle:
+    """`path` is a run or its `model/` folder."""
+    folder, manifest = read_manifest(path)
+    vocabulary = read_text(folder / TOKENIZER)
+    try:
+        tokenizer = restore_tokenizer(tokenizers.Tokenizer.from_str(vocabulary))
+    except Exception as error:  # the library raises nothing narrower
+        raise UserError(f"{folder / TOKENIZER} is damaged ({error}). Copy the folder again.") from None
+    try:
+        settings, corpora = ModelConfig(**manifest["settings"]), tuple(manifest["corpora"])
+        vision = Recipe(**manifest["vision"]) if manifest["vision"] else None
+        generator = empty_backbone(Shape(*(manifest["shape"][key] for key in _SHAPE_KEYS)), settings)
+        with torch.device("meta"):
+            network = Network(generator, settings, manifest["labels"])
+        network.to_empty(device="cpu").load_state_dict(load_file(folder / WEIGHTS))
+    except FileNotFoundError:
+        raise UserError(f"There is no {folder / WEIGHTS}. Copy the folder again.") from None
+    except (SafetensorError, RuntimeError, KeyError, TypeError) as error:
+        cause = first_line(error)
+        raise UserError(f"{folder}: {WEIGHTS} or {MANIFEST} is damaged ({cause}). Copy them again.") from None
+    history = History.load(folder / HISTORY) if settings.personality_history else None
+    indicator, by_id = Indicator.load(folder / INDICATOR), manifest.get("draws_by_id", False)
+    return Bundle(network.eval(), tokenizer, indicator, vision, history, by_id, corpora)
+
+
+def find_model(path: Path) -> Path | None:
+    return next((folder for folder in (path / "model", path) if (folder / MANIFEST).is_file()), None)
+
+
+def read_manifest(path: Path) -> tuple[Path, dict[str, Any]]:
+    folder = find_model(path)
+    if folder is None:
+        raise UserError(f"No model/{MANIFEST} in {path}. Give a trained run, such as checkpoints/meld.")
+    return folder, migrate_manifest(read_versioned(folder / MANIFEST, FORMAT), folder)
+
+
+def locate(name: Name) -> Path:
     if not is_hub_id(name):
         return with_home(name)
     try:

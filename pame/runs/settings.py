@@ -3,14 +3,12 @@
 import logging
 import os
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
 
 from pame.config import (
     INHERITED,
     Config,
-    DataConfig,
     Layer,
     file_layers,
     flatten,
@@ -20,37 +18,43 @@ from pame.config import (
 )
 from pame.data_modules.corpora import is_named, open_corpus
 from pame.data_modules.iemocap import Iemocap
+from pame.data_modules.in_memory import IN_MEMORY, NAME
 from pame.errors import UserError
 from pame.io.paths import with_home
-from pame.model.bundle import find_model, read_manifest
+from pame.runs.migrations import keep_former_batch
 from pame.runs.run import Run
+from pame.runs.saved_model import find_model, read_manifest
 
 _RECIPE_KEYS = ("backend", "encoder", "frames", "grid")
-_FIXED: tuple[str, ...] = (
-    "model.",
-    "optim.",
-    "run.",
-    "init_from",
-    "vision.backend",
-    "vision.frames",
-    "vision.grid",
-)
-_FIXED += ("checkpoint.", "hardware.", "wandb.", "slurm.")
+_FIXED = ("model.", "optim.", "run.", "checkpoint.", "hardware.", "wandb.", "slurm.", "extra.", "init_from")
+_FIXED_VISION = ("vision.backend", "vision.frames", "vision.grid")
 _SWITCHES = ("personality", "vision", "control_mask", "residual")
 
 log = logging.getLogger(__name__)
 
 
 def training_config(
-    stage: str, dataset: str | None = None, configs: Sequence[str] = (), overrides: Sequence[str] = ()
+    stage: str,
+    dataset: str | None = None,
+    configs: Sequence[str] = (),
+    overrides: Sequence[str] = (),
+    needs_parent: bool = True,
 ) -> Config:
-    """Defaults, the stage's file, the parent run's shape, each config, the overrides: the last one wins."""
+    """Defaults, the stage's file, the parent run's shape, each config, the overrides: the last one wins.
+
+    Without `needs_parent`, a parent that is only the default need not exist.
+    """
     base, chosen = file_layers(stage), chosen_layers(stage, dataset, configs, overrides)
     config = merge(base + chosen)
-    if config.init_from is not None:
-        config = _inheriting(with_home(config.init_from), base, chosen)
+    if parent := config.init_from and with_home(config.init_from):
+        if needs_parent or _sets(chosen, "init_from") or find_model(parent):
+            require_parent(config)
+            config = _inheriting(parent, base, chosen)
+        else:
+            log.warning("There is no pretrained run in %s, so this starts from model.base.", parent)
+            config.init_from = None
     if stage == "pretrain" and not _sets(chosen, "data.batch_size"):
-        _keep_former_batch(config)
+        keep_former_batch(config, lambda former: place_run(stage, former).was_begun_with(former))
     return config
 
 
@@ -61,20 +65,15 @@ def chosen_layers(
     return [*given_layers(configs, overrides, stage), *named]
 
 
-def _keep_former_batch(config: Config) -> None:
-    """A run of format 1 pretrained with the general default, and its command has to continue it."""
-    former = deepcopy(config)
-    former.data.batch_size = DataConfig.batch_size
-    if place_run("pretrain", former).was_begun_with(former):
-        config.data.batch_size = former.data.batch_size
-
-
-def _inheriting(parent: Path, base: Sequence[Layer], chosen: Sequence[Layer]) -> Config:
-    if find_model(parent) is None:
+def require_parent(config: Config) -> None:
+    if config.init_from is not None and find_model(parent := with_home(config.init_from)) is None:
         raise UserError(
             f"No pretrained run in {parent}. Run `make pretrain` (or `pame pretrain`) first, point "
             "init_from=RUN at another run, or start from GPT-2 with init_from=null."
         )
+
+
+def _inheriting(parent: Path, base: Sequence[Layer], chosen: Sequence[Layer]) -> Config:
     Run(parent).warn_if_unfinished()
     manifest = read_manifest(parent)[1]
     shape = {key: value for key, value in manifest["settings"].items() if key in INHERITED}
@@ -100,11 +99,13 @@ def _inheriting(parent: Path, base: Sequence[Layer], chosen: Sequence[Layer]) ->
 def features_config(chosen: Sequence[Layer]) -> Config:
     """With the encoder that fine-tuning would inherit, if its parent exists yet."""
     parent = merge([*file_layers("finetune"), *chosen]).init_from
-    return merge([*(_encoder_of(with_home(parent), chosen) if parent else ()), *chosen])
+    config = merge([*(_encoder_of(with_home(parent), chosen) if parent else ()), *chosen])
+    anchor_paths(config)
+    return config
 
 
 def _encoder_of(parent: Path, chosen: Sequence[Layer]) -> list[Layer]:
-    recipe = read_manifest(parent)[1].get("vision") if find_model(parent) else None
+    recipe = read_manifest(parent)[1]["vision"] if find_model(parent) else None
     if not recipe or _sets(chosen, "vision.backend"):
         return []
     return [(str(parent), {"vision": {key: recipe[key] for key in _RECIPE_KEYS}})]
@@ -123,7 +124,7 @@ def inference_config(folder: Path, overrides: Sequence[str]) -> Config:
         stored.append((str(run.config), {"vision": vision}))
     config = merge(stored + given)
     for key in flatten(given[0][1]):
-        if key.startswith(_FIXED):
+        if key.startswith(_FIXED + _FIXED_VISION):
             raise UserError(
                 f"{key} was fixed in training. Here you can set seed, data.*, decode.*, trainer.*, and where "
                 "the vision encoder and store are."
@@ -144,8 +145,8 @@ def inference_config(folder: Path, overrides: Sequence[str]) -> Config:
 def place_run(stage: str, config: Config) -> Run:
     """Settle the paths of a training run, its folder among them."""
     anchor_paths(config)
-    corpus = open_corpus(config.data, media=False)
-    config.run.dir = config.run.dir or f"checkpoints/{stage if stage == 'pretrain' else corpus.name}"
+    name = NAME if config.data.name == IN_MEMORY else open_corpus(config.data, media=False).name
+    config.run.dir = config.run.dir or f"checkpoints/{stage if stage == 'pretrain' else name}"
     run = Run(with_home(config.run.dir))
     if config.init_from and Path(config.init_from).resolve() in (run.folder.resolve(), run.model.resolve()):
         raise UserError(f"run.dir and init_from are both {run.folder}. Choose another run.dir.")

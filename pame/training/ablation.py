@@ -19,7 +19,7 @@ from pame.features.media import with_media
 from pame.runs.run import Run
 from pame.runs.settings import chosen_layers, place_run, training_config
 from pame.training.prepare import prepare
-from pame.training.stages import train
+from pame.training.stages import finetune
 
 FULL = "full"
 TABLE = (FULL, "no_personality", "no_vision", "no_personality_vision", "no_mask", "no_residual")
@@ -62,11 +62,12 @@ class Ablation:
     def run(self) -> list[Path]:
         """Returns the rows' folders."""
         cells = self._cells()
-        settled = [self._settle(cell) for cell in cells]  # so that no mistake waits for hours
-        for number, (cell, config) in enumerate(zip(cells, settled, strict=True), start=1):
+        for cell in cells:
+            self._settle(cell)  # so that no mistake waits for hours
+        for number, cell in enumerate(cells, start=1):
             log.info("Run %d of %d: %s", number, len(cells), cell.run.folder)
             if not cell.run.finished:
-                train("finetune", config)
+                finetune(self.dataset, *cell.overrides, configs=cell.configs)
                 gc.collect()  # a Trainer is in cycles with its model, which holds the device's memory
             self._evaluate(cell)
         return list(dict.fromkeys(cell.run.folder.parent for cell in cells))
@@ -101,9 +102,9 @@ class Ablation:
         for seed in dict.fromkeys(self.seeds):  # a whole table first, then more seeds of it
             for row, name in names.items():
                 folder = self.folder / name / f"seed-{seed}"
-                own = [f"seed={seed}", f"run.dir={json.dumps(str(folder), ensure_ascii=False)}"]
+                placing = [f"seed={seed}", f"run.dir={json.dumps(str(folder), ensure_ascii=False)}"]
                 configs = [*self.configs, *([] if row == FULL else [row])]
-                cells.append(Cell(row, seed, Run(folder), configs, [*self.overrides, *own]))
+                cells.append(Cell(row, seed, Run(folder), configs, [*self.overrides, *placing]))
         return cells
 
     def _settle(self, cell: Cell) -> Config:
@@ -125,7 +126,7 @@ class Ablation:
         for signal in (*(SIGNALS if cell.row == FULL else ()), None):
             if not (results_folder(cell.run.folder, self.split, signal) / "metrics.json").exists():
                 try:
-                    evaluate(cell.run.folder, self.split, scoring, signal)
+                    evaluate(cell.run.folder, *scoring, split=self.split, shuffle=signal)
                 except NothingToShuffle as reason:
                     log.info("%s", reason)
 

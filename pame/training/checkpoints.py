@@ -1,8 +1,7 @@
 """`last.ckpt`: all that a run needs to continue from a step.
 
 The step alone decides the learning rate, the dropout and the place in the data. So the file holds none of
-them, nor anything of the ranks, and Lightning's loops are put back from the step. Format 1 was Lightning's
-own checkpoint at an epoch's end, which has the same keys and more.
+them, nor anything of the ranks, and Lightning's loops are put back from the step.
 """
 
 from pathlib import Path

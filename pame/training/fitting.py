@@ -4,31 +4,47 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch import Callback, LightningDataModule, Trainer
+from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
+from lightning.pytorch.loggers import Logger
 
 from pame.config import Config
 from pame.distributed import ranks
 from pame.distributed.interruption import Stopped
 from pame.distributed.launch import SAME_FILES, all_ranks, is_only_process
 from pame.distributed.launchers import APART
-from pame.distributed.trainer import make_trainer
-from pame.errors import SharedError, UserError
+from pame.distributed.trainer import make_trainer, quiet_lightning
+from pame.errors import SMALLER_MODEL, SharedError, UserError, curing_out_of_memory
+from pame.evaluation.card import write_card
 from pame.features.encoder import Recipe
-from pame.runs.metrics_csv import MetricsCsv
+from pame.runs.metrics_csv import VALID_LOSS, MetricsCsv
 from pame.runs.run import Run, deciding_settings
-from pame.training.hardware import allowing_tf32, training_precision
-from pame.training.memory import SMALLER_MODEL, curing_out_of_memory, peak_memory_gb
+from pame.training.hardware import allowing_tf32, peak_memory_gb, training_precision
 from pame.training.recorder import Recorder
 from pame.training.saver import Saver
-from pame.training.stepping import VALID_LOSS, SteppingModule
+from pame.training.stepping import SteppingModule
 from pame.training.tracker import Tracker
 
 log = logging.getLogger(__name__)
+
+
+class CardWriter(Callback):
+    """Comes after the callbacks that save the model and record its figures."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.is_global_zero:
+            write_card(self.run)
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self.on_validation_end(trainer, module)  # a run that does not validate saves now
 
 
 @dataclass
@@ -50,18 +66,21 @@ class Job:
     run: Run
     prepare: Callable[[Config, Run, Trainer], Prepared]
     columns: Sequence[str]  # of metrics.csv
-    callbacks: list[Callback] = field(default_factory=list)
+    callbacks: Sequence[Callback] = ()
+    loggers: Sequence[Logger] = ()
+    module_name: str | None = None  # of the user's subclass
 
 
+@quiet_lightning()
 def fit(job: Job) -> Run:
     """Train, or continue an unfinished run. Nothing is written until the settings and data have passed."""
     config, run = job.config, job.run
     saver = Saver(run, config.checkpoint.every_steps)
     recorder = Recorder(MetricsCsv(run.metrics, job.columns), Tracker(run, job.stage, config))
-    trainer = _trainer(config, run, [saver, recorder, *job.callbacks])
+    trainer = _trainer(job, [saver, *job.callbacks, recorder, CardWriter(run)])
     if is_only_process(trainer):  # before it takes memory on a live run's GPUs
         run.check_available(config)
-    with all_ranks(trainer, fit, job), ExitStack() as held:
+    with all_ranks(trainer, partial(fit, job)), ExitStack() as held:
         ranks.require_same({"run.dir": config.run.dir} | deciding_settings(config), APART)
         ranks.require_same({"precision": trainer.precision}, "Set trainer.precision to one that all have.")
         with ranks.together():
@@ -78,7 +97,8 @@ def fit(job: Job) -> Run:
                 if not is_locked:  # another launch may have got here first
                     held.enter_context(run.locked())
                     run.check_free_for(config)
-                run.begin(config, run.continues(config, prepared.vision, digest), digest, trainer.precision)
+                continuing = run.continues(config, prepared.vision, digest, job.module_name)
+                run.begin(config, continuing, digest, trainer.precision, job.module_name)
                 prepared.on_begin()
         try:
             _fit(trainer, prepared)
@@ -89,18 +109,21 @@ def fit(job: Job) -> Run:
         with ranks.together():
             if ranks.is_leader():
                 run.finish(summary)
-    log.info("Kept step %d of %d in %s.", saver.best_step, trainer.global_step, run.folder)
+        log.info("Kept step %d of %d in %s.", saver.best_step, trainer.global_step, run.folder)
     return run
 
 
-def _trainer(config: Config, run: Run, callbacks: list[Callback]) -> Trainer:
+def _trainer(job: Job, callbacks: list[Callback]) -> Trainer:
+    config, run = job.config, job.run
     if patience := config.optim.patience:
         callbacks = [EarlyStopping(VALID_LOSS, patience=patience, check_on_train_epoch_end=False), *callbacks]
     defaults = {
         "precision": training_precision(config.trainer.get("accelerator", "auto")),
         "default_root_dir": run.folder,  # under SLURM, Lightning loads any hpc_ckpt file that it finds there
     }
-    trainer = make_trainer(defaults | config.trainer, callbacks, config.hardware.compress_gradients)
+    trainer = make_trainer(
+        defaults | config.trainer, callbacks, job.loggers, config.hardware.compress_gradients
+    )
     if trainer.max_steps == 0 or trainer.max_epochs == 0 or trainer.limit_train_batches == 0:
         raise UserError("These trainer.* settings leave no step to take. Raise max_steps or max_epochs.")
     if trainer.max_steps == -1 and trainer.max_epochs in (-1, None):

@@ -1,13 +1,16 @@
 """What the device is good at, and how long it will take."""
 
+import resource
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
 
+from pame.cpu import has_fast_bf16
 from pame.encoding.tree import Tree
-from pame.model.backbones.gpt2 import Shape
+from pame.model.backbones.base import Shape
 
 MATMUL_SHARE = 0.45  # of a bare matrix product's rate, which a whole training step reaches on a CPU
 
@@ -19,19 +22,18 @@ def training_precision(accelerator: str) -> str:
     elif accelerator != "cpu" and torch.backends.mps.is_available():
         native = False
     else:
-        cpu = torch.cpu.get_capabilities()
-        # Intel's AVX-512 multiplies bf16 at half the rate of fp32. Only its AMX is faster.
-        fast_vectors = cpu.get("avx512_bf16") and "intel" not in str(cpu.get("cpu_name")).lower()
-        native = bool(fast_vectors or cpu.get("amx_bf16"))
+        native = has_fast_bf16()
     return "bf16-mixed" if native else "32-true"
 
 
 def cpu_seconds_an_epoch(shape: Shape, trees: Sequence[Tree], precision: str) -> float:
     """An estimate, from the epoch's multiplications and a brief timing of this CPU."""
-    block = shape.width * (4 * shape.width + 2 * shape.hidden)
     tokens = sum(len(tree.rows) for tree in trees)
     predicted = sum(tree.targets for tree in trees)
-    forward = tokens * (shape.blocks + 1) * block + predicted * shape.width * shape.vocabulary
+    forward = (
+        tokens * (shape.num_layers + 1) * shape.layer_weights
+        + predicted * shape.hidden_size * shape.vocab_size
+    )
     dtype = torch.bfloat16 if precision.startswith("bf16") else torch.float32
     left, right = torch.ones(512, 768, dtype=dtype), torch.ones(768, 3072, dtype=dtype)
     times = []
@@ -40,6 +42,14 @@ def cpu_seconds_an_epoch(shape: Shape, trees: Sequence[Tree], precision: str) ->
         torch.mm(left, right)
         times.append(time.perf_counter() - start)
     return 3 * forward / (MATMUL_SHARE * len(left) * right.numel() / min(times))
+
+
+def peak_memory_gb(device: torch.device) -> float:
+    """The most so far: in tensors on a GPU, and otherwise resident in this process."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device) / 1e9
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
 
 
 @contextmanager

@@ -1,104 +1,109 @@
-"""The LightningModule that trains the dialogue model (Eq. 10)."""
+"""The LightningModule that trains the dialogue model (Eq. 10). A method of one's own is a subclass of it."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pame.config import Config
 from pame.data_modules.loaders import Step
-from pame.encoding.batch import Batch, collate
-from pame.encoding.tree import Tree
-from pame.evaluation.metrics import Scores
-from pame.evaluation.module import Reply, answer
+from pame.distributed import ranks
+from pame.encoding.batch import Batch
+from pame.encoding.tree import Branch, Tree
+from pame.errors import SMALLER_BATCHES, curing_out_of_memory
+from pame.evaluation.ledger import LabelEntry
+from pame.evaluation.tally import Tally
+from pame.inference.answering import Answering, answer_trees
+from pame.inference.reply import Reply, reply_row
 from pame.model.bundle import Bundle
-from pame.model.network import Output
-from pame.training.memory import SMALLER_BATCHES, curing_out_of_memory
-from pame.training.stepping import VALID_LOSS, SteppingModule
+from pame.model.network import Output, emotion_losses
+from pame.runs.metrics_csv import VALID_LOSS
+from pame.runs.saved_model import save_bundle, save_weights
+from pame.training.stepping import SteppingModule
 
-VALID_FIGURES = ("reply_loss", "emotion_loss", "ppl", "emotion_accuracy", "emotion_weighted_f1")
-COLUMNS = (
-    "loss",
-    "reply_loss",
-    "emotion_loss",
-    "lr",
-    VALID_LOSS,
-    *(f"valid_{name}" for name in VALID_FIGURES),
-)
+LOSSES = ("reply_loss", "emotion_loss")
+VALID_FIGURES = (*LOSSES, "ppl", "emotion_accuracy", "emotion_weighted_f1")
+COLUMNS = ("loss", *LOSSES, "lr", VALID_LOSS, *(f"valid_{name}" for name in VALID_FIGURES))
+EXTRA_WEIGHTS = "extra.safetensors"
 
 
 class TrainingModule(SteppingModule):
-    def __init__(self, bundle: Bundle, config: Config, samples: Sequence[Tree] = ()) -> None:
-        """`samples` are answered after each validation, for W&B."""
-        super().__init__(
-            config, {"reply_loss": config.optim.reply_weight, "emotion_loss": config.optim.emotion_weight}
-        )
-        self.bundle, self.samples = bundle, samples
-        self.network = bundle.network.train()
-        self.network.generator.checkpoint_activations = config.hardware.checkpoint_activations
+    """A subclass adds its parts in `__init__`, and its losses in `losses`."""
+
+    def __init__(self, bundle: Bundle, config: Config) -> None:
+        super().__init__(config)
+        self.loss_weights = {
+            "reply_loss": config.optim.reply_weight,
+            "emotion_loss": config.optim.emotion_weight,
+        }
+        self.bundle, self.network = bundle, bundle.network.train()
+        self.hidden_size = self.network.generator.shape.hidden_size
+        if config.hardware.checkpoint_activations:
+            self.network.generator.checkpoint_activations()
         if config.hardware.compile:
-            self.network.generator.compile_blocks()
-        self.scores = Scores(len(self.network.labels))
-        self.confusion: list[list[int]] = []  # of the latest validation
+            self.network.generator.compile_layers()
+        self.samples: Sequence[Tree] = ()  # answered after each validation, for W&B
+        self._tally = Tally()
+        self._validated: list[LabelEntry] = []
 
-    def losses(self, batch: Batch, step: Step) -> Sequence[Tensor]:
-        output = self.network(batch)
-        reply = output.token_losses.sum() / max(1, step.targets)
-        return reply, output.emotion_losses(batch.label).sum() / max(1, step.labels)
+    def losses(self, batch: Batch, output: Output, step: Step) -> dict[str, Tensor]:
+        """A micro-batch's part of each mean loss: a sum over `batch`, divided by a count in `step`."""
+        return {
+            "reply_loss": output.token_losses.sum() / max(1, step.targets),
+            "emotion_loss": emotion_losses(output.emotion_logits, batch.label).sum() / max(1, step.labels),
+        }
 
-    def rated_parameters(self) -> list[tuple[float, torch.nn.Parameter]]:
-        settings, generator = self.settings, self.network.generator
-        old = [
-            (settings.word_lr if p is generator.words.weight else settings.lr, p)
-            for p in generator.parameters()
-        ]
-        named = self.network.named_parameters()
-        return old + [(settings.new_lr, p) for name, p in named if not name.startswith("generator.")]
+    def micro_batch_losses(self, batch: Batch, step: Step) -> dict[str, Tensor]:
+        return self.losses(batch, self.network(batch), step)
+
+    def rated_parameters(self) -> list[tuple[float, nn.Parameter]]:
+        settings, generator = self.config.optim, self.network.generator
+        embeddings = generator.input_embeddings.weight
+        rates = {p: settings.word_lr if p is embeddings else settings.lr for p in generator.parameters()}
+        rates |= {p: settings.new_lr for p in self.parameters() if p not in rates}
+        return [(rate, parameter) for parameter, rate in rates.items() if parameter.requires_grad]
 
     def save_model(self, folder: Path) -> None:
-        self.bundle.save(folder)
-
-    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        self.network.clear_key_bias_gradients()
-        super().on_before_optimizer_step(optimizer)
+        """A subclass's parts lie apart, so that the model loads without its class."""
+        if extra := {
+            key: value for key, value in self.state_dict().items() if not key.startswith("network.")
+        }:
+            save_weights(
+                {key: value.clone().contiguous() for key, value in extra.items()}, folder / EXTRA_WEIGHTS
+            )
+        save_bundle(self.bundle, folder)
 
     @curing_out_of_memory(SMALLER_BATCHES)
-    def validation_step(self, share: list[Batch]) -> None:
+    def validation_step(self, share: list[Batch], batch_idx: int = 0) -> None:
         for batch in share:
-            context, emotion_logits = self.network.perceive(batch)
-            self.scores.update(batch, Output(self.network.score(batch, context), emotion_logits))
+            self._tally.score(Answering(self.bundle, batch))
 
     def on_validation_epoch_end(self) -> None:
-        figures = {name: value for name, value in self.scores.compute().items() if value is not None}
-        labels = len(self.network.labels)
-        self.confusion = self.scores.confusion.compute()[:labels, :labels].tolist() if labels else []
-        self.scores.reset()
-        loss = self.weigh([figures["reply_loss"], figures.get("emotion_loss", 0)])
-        self.report(loss, {name: figures[name] for name in VALID_FIGURES if name in figures})
+        tally, self._tally = Tally.join(ranks.gather(self._tally)), Tally()
+        self._validated, scored = tally.ledger.labels, tally.figures()
+        figures = {name: value for name in VALID_FIGURES if (value := scored.get(name)) is not None}
+        self.report(self.weigh({name: figures.get(name, 0) for name in LOSSES}), figures)
 
     def validation_extras(self, with_samples: bool) -> dict[str, Any]:
         extras: dict[str, Any] = {}
         if with_samples and self.samples:
-            extras["samples"] = [_sample_row(reply) for reply in self._answer_samples()]
-        if "valid_emotion_accuracy" in self.figures:
-            extras["confusion"] = {"labels": self.network.labels, "counts": self.confusion}
+            replies = answer_trees(self.bundle, self.samples, self.config.decode, self.config.seed)
+            branches = (branch for tree in self.samples for branch in tree.branches)
+            extras["samples"] = [*map(_sample_row, branches, replies)]
+        if pairs := Counter((entry.label, entry.predicted) for entry in self._validated):
+            labels = self.network.labels
+            extras["confusion"] = {
+                "labels": labels,
+                "counts": [[pairs[a, b] for b in labels] for a in labels],
+            }
         return extras
 
-    @curing_out_of_memory(SMALLER_BATCHES)
-    def _answer_samples(self) -> list[Reply]:
-        config, replies = self.config, []
-        for start in range(0, len(self.samples), config.decode.batch_size):
-            batch = collate(self.samples[start : start + config.decode.batch_size]).to(self.device)
-            replies += answer(self.bundle, batch, self.network.perceive(batch)[0], config.decode, config.seed)
-        return replies
 
-
-def _sample_row(reply: Reply) -> dict[str, str | None]:
-    branch = reply.branch
+def _sample_row(branch: Branch, reply: Reply) -> dict[str, str | None]:
     turns = branch.dialogue.turns[: branch.answers + 1]
-    return reply.to_json(branch.id) | {
+    return reply_row(branch.id, reply) | {
         "labelled_emotion": turns[-1].emotion,
         "context": "\n".join(f"{turn.speaker}: {turn.text}" for turn in turns),
         "reference": branch.reference,

@@ -7,20 +7,18 @@ from pame.config import Config
 from pame.data_modules.corpora import open_corpus
 from pame.features.media import require_most, with_media
 from pame.features.store import FeatureStore
-from pame.model.backbones.gpt2_weights import load_base
-from pame.runs.settings import anchor_paths
+from pame.model.backbones.loading import load_base
 
 log = logging.getLogger(__name__)
 
 
 def prepare(config: Config, base: bool = True) -> None:
     """Clips are not encoded here: that needs no internet, and is no work for a login node."""
-    anchor_paths(config)
     corpus = open_corpus(config.data, media=config.model.vision)
     splits = [corpus.read(split) for split in ("train", "valid")]
     log.info("%s is ready.", corpus.name)
     if base:
-        load_base(config.model, own_depth=True)
+        load_base(config.model, as_released=True)
         log.info("%s is ready.", config.model.base)
     if config.model.vision and any(with_media(splits[0])):
         for dialogues in splits:

@@ -1,15 +1,17 @@
-"""What is recorded of each step and validation, in `metrics.csv` and in W&B. Only the leader records."""
+"""What is recorded of each step and validation, by the leader, in `metrics.csv`, W&B and any logger."""
 
 import time
+from dataclasses import asdict
 from typing import Any, cast
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from pame.config import flatten
 from pame.data_modules.loaders import Step
 from pame.distributed import ranks
 from pame.runs.metrics_csv import MetricsCsv
-from pame.training.memory import peak_memory_gb
+from pame.training.hardware import peak_memory_gb
 from pame.training.stepping import SteppingModule
 from pame.training.tracker import Tracker
 
@@ -24,6 +26,8 @@ class Recorder(Callback):
         with ranks.together():
             if ranks.is_leader():
                 self.tracker.start(self.metrics.start_after(trainer.global_step), trainer.global_step)
+                for logger in trainer.loggers:
+                    logger.log_hyperparams(flatten(asdict(self.tracker.config)))
 
     def on_train_batch_start(self, *_: Any) -> None:
         self.step_began = time.perf_counter()
@@ -32,7 +36,7 @@ class Recorder(Callback):
         self, trainer: Trainer, module: LightningModule, figures: Any, step: Step, *_: Any
     ) -> None:
         every = trainer.log_every_n_steps  # type: ignore[attr-defined]
-        if not (ranks.is_leader() and every and (trainer.global_step % every == 0 or trainer.should_stop)):
+        if not (every and (trainer.global_step % every == 0 or trainer.should_stop)):
             return
         if module.device.type == "cuda":
             torch.cuda.synchronize()
@@ -42,10 +46,20 @@ class Recorder(Callback):
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         module = cast(SteppingModule, module)
-        if ranks.is_leader() and not trainer.sanity_checking:
+        if trainer.sanity_checking:
+            module.take_logged()
+        else:
             self._record(trainer, module.figures, module.validation_extras(with_samples=self.tracker.is_on))
 
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._record(trainer, {}, {})  # what was logged since the last row
+
     def _record(self, trainer: Trainer, figures: dict[str, float], extras: dict[str, Any]) -> None:
-        row = {"step": trainer.global_step, "epoch": trainer.current_epoch + 1} | figures
+        figures = cast(SteppingModule, trainer.lightning_module).take_logged() | figures
+        if not (figures and ranks.is_leader()):
+            return
+        row = figures | {"step": trainer.global_step, "epoch": trainer.current_epoch + 1}
         self.metrics.append(row)
         self.tracker.log(row, extras)
+        for logger in trainer.loggers:
+            logger.log_metrics({name: row[name] for name in row if name != "step"}, trainer.global_step)

@@ -13,9 +13,10 @@ from safetensors import SafetensorError
 from pame.distributed import ranks
 from pame.distributed.interruption import Interruption, Stopped
 from pame.errors import UserError, first_line
+from pame.runs.metrics_csv import VALID_LOSS
 from pame.runs.run import Run
 from pame.training.checkpoints import restore_checkpoint, write_checkpoint
-from pame.training.stepping import VALID_LOSS, SteppingModule
+from pame.training.stepping import SteppingModule
 
 _KEPT = ("best_loss", "best_step", "stopped")
 

@@ -1,31 +1,37 @@
-"""`pame pretrain` and `pame finetune`."""
+"""The two stages of training, for Python and for the commands."""
 
 import logging
 import math
+import os
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import torch
-from lightning.pytorch import Trainer
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.loggers import Logger
 
-from pame.config import Config
+from pame.config import Config, listed
 from pame.data_modules.check import log_labels
 from pame.data_modules.corpora import open_corpus
+from pame.data_modules.in_memory import Data, GivenDialogues, read_data
 from pame.data_modules.module import DialogueDataModule, training_dialogues
 from pame.data_modules.pictures import sample_tokens, training_pictures, visual_width
+from pame.data_modules.terms import corpus_entry
 from pame.distributed import ranks
 from pame.distributed.trainer import check_validation_interval
 from pame.encoding.batch import collate
-from pame.evaluation.card import CardWriter, corpora_of_format_1, corpus_entry
+from pame.errors import UserError
 from pame.inference.decoding import check_room
+from pame.io.paths import Name, with_home
 from pame.model import build
-from pame.model.bundle import Bundle
 from pame.personality.history import History
 from pame.runs.held_out import record_training
 from pame.runs.run import Run
-from pame.runs.settings import place_run
+from pame.runs.saved_model import load_bundle
+from pame.runs.settings import place_run, training_config
 from pame.training.announce import announce
 from pame.training.fitting import Job, Prepared, fit
 from pame.training.module import COLUMNS, TrainingModule
@@ -35,28 +41,66 @@ log = logging.getLogger(__name__)
 MEASURED_TREES = 48  # a few thousand words, for the fusion encoder's statistics
 
 
-def train(stage: str, config: Config) -> Run:
-    run = place_run(stage, config)
-    return fit(Job(stage, config, run, _prepare, COLUMNS, [CardWriter(run)]))
+class Options(TypedDict, total=False):
+    configs: Sequence[Name]  # as `-c` takes them
+    callbacks: Sequence[Callback]
+    loggers: Sequence[Logger]
+    module: type[TrainingModule]
 
 
-def _prepare(config: Config, run: Run, trainer: Trainer) -> Prepared:
+def pretrain(data: Data | None = None, *settings: str, **options: Unpack[Options]) -> Path:
+    """Train from `model.base`, by default on EmpatheticDialogues. Returns the run's folder."""
+    if isinstance(data, str) and "=" in data and not with_home(data).exists():
+        return train_stage("pretrain", None, (data, *settings), **options)
+    return train_stage("pretrain", data, settings, **options)
+
+
+def finetune(data: Data, *settings: str, **options: Unpack[Options]) -> Path:
+    """Train from the pretrained run, on a corpus or on dialogues in memory. Returns the run's folder."""
+    return train_stage("finetune", data, settings, **options)
+
+
+def train_stage(
+    stage: str,
+    data: Data | None,
+    settings: Sequence[str],
+    configs: Sequence[Name] = (),
+    callbacks: Sequence[Callback] = (),
+    loggers: Sequence[Logger] = (),
+    module: type[TrainingModule] = TrainingModule,
+) -> Path:
+    if not (isinstance(module, type) and issubclass(module, TrainingModule)):
+        raise UserError(f"module is {module!r:.60}. Give a subclass of pame.TrainingModule, not an instance.")
+    name, given = read_data(data)
+    names = [*map(os.fspath, listed(configs))]
+    config = training_config(stage, name, names, settings, needs_parent=False)
+    subclass = None if module is TrainingModule else module.__name__
+    prepare, run = partial(_prepare, given, module), place_run(stage, config)
+    return fit(Job(stage, config, run, prepare, COLUMNS, listed(callbacks), listed(loggers), subclass)).folder
+
+
+def _prepare(
+    given: GivenDialogues | None,
+    module_class: type[TrainingModule],
+    config: Config,
+    run: Run,
+    trainer: Trainer,
+) -> Prepared:
     """Every rank does this. Downloads and features are made under a lock, by whichever comes first."""
-    corpus = open_corpus(config.data, media=config.model.vision)
+    corpus = given.corpus(config.data) if given else open_corpus(config.data, media=config.model.vision)
     splits = training_dialogues(corpus, config)
     log_labels(splits["train"])
     pictures, recipe = training_pictures(corpus, splits, config)
 
     torch.manual_seed(config.seed)
     settings = replace(config.model, visual_width=visual_width(pictures["train"])) if recipe else config.model
-    parent = Bundle.load(Path(config.init_from)) if config.init_from else None
+    parent = load_bundle(Path(config.init_from)) if config.init_from else None
     if parent:
         log.info("Starting from %s.", config.init_from)
         bundle = build.from_parent(parent, settings, corpus.labels, recipe)
     else:
         bundle = build.from_base(settings, corpus.labels, recipe)
-    earlier = (parent.corpora or corpora_of_format_1(Run.holding(str(config.init_from)))) if parent else ()
-    bundle.corpora = (*earlier, corpus_entry(config.data.name))
+    bundle.corpora = (*(parent.corpora if parent else ()), corpus_entry(config.data.name))
     if config.model.personality_history:
         bundle.history = History.of(
             splits["train"] if corpus.names_are_people else [], bundle.indicator.masked
@@ -72,9 +116,15 @@ def _prepare(config: Config, run: Run, trainer: Trainer) -> Prepared:
     check_validation_interval(trainer, math.ceil(len(data.trees["train"]) / config.data.batch_size))
     if ranks.is_leader():
         announce(config, bundle, data, trainer)
-    module = TrainingModule(bundle, config, data.samples(config.wandb.samples))
-    note_training = partial(record_training, run, corpus, config.init_from)
-    return Prepared(module, data, data.digest(), _facts(data), bundle.vision, note_training)
+    module = module_class(bundle, config)
+    module.samples = data.samples(config.wandb.samples)
+
+    def note_data() -> None:
+        record_training(run, corpus, config.init_from)
+        if given:
+            given.save(run.given_dialogues)
+
+    return Prepared(module, data, data.digest(), _facts(data), bundle.vision, note_data)
 
 
 def _facts(data: DialogueDataModule) -> dict[str, Any]:

@@ -1,13 +1,14 @@
-"""What every trained model shares: a step is any number of passes on any number of ranks, with one result.
+"""What every trained model shares: a step is any number of micro-batches and ranks, with one result.
 
-Each pass adds up its losses and divides by the counts of the whole step. Averaging the passes' or the ranks'
+Each micro-batch adds up its losses and divides by the counts of the whole step. Averaging their or the ranks'
 own means, as Lightning's accumulation does, would weigh a short reply more than a long one.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
+from statistics import fmean
 from typing import Any, cast
 
 import numpy as np
@@ -16,26 +17,28 @@ from lightning.pytorch import LightningModule
 from lightning.pytorch.core.optimizer import LightningOptimizer
 from lightning.pytorch.strategies import ParallelStrategy
 from torch import Tensor
+from torchmetrics import Metric
 
 from pame.config import Config
+from pame.cpu import keep_freed_memory
 from pame.data_modules.loaders import Step
 from pame.distributed import ranks
-from pame.errors import SharedError
-from pame.training.memory import SMALLER_PASSES, curing_out_of_memory, keep_freed_memory
+from pame.errors import SMALLER_MICRO_BATCHES, SharedError, curing_out_of_memory
+from pame.runs.metrics_csv import VALID_LOSS
 from pame.training.schedule import rate_share
-
-VALID_LOSS = "valid_loss"
 
 
 class SteppingModule(LightningModule):
-    def __init__(self, config: Config, loss_weights: Mapping[str, float]) -> None:
+    def __init__(self, config: Config) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.config, self.settings, self.loss_weights = config, config.optim, loss_weights
+        self.config = config
+        self.loss_weights: dict[str, float] = {}  # by name; any other loss weighs 1
         self.figures: dict[str, float] = {}  # of the latest validation
+        self._logged: dict[str, list[Any]] = {}
 
-    def losses(self, batch: Any, step: Step) -> Sequence[Tensor]:
-        """The batch's part of each of the step's mean losses, in the order of `loss_weights`."""
+    def micro_batch_losses(self, batch: Any, step: Step) -> dict[str, Tensor]:
+        """The batch's part of each of the step's mean losses."""
         raise NotImplementedError
 
     def rated_parameters(self) -> list[tuple[float, torch.nn.Parameter]]:
@@ -52,16 +55,34 @@ class SteppingModule(LightningModule):
     def on_fit_start(self) -> None:
         keep_freed_memory(self.device)
 
-    @curing_out_of_memory(SMALLER_PASSES)
-    def training_step(self, step: Step) -> Mapping[str, Any]:
-        optimizer = cast(LightningOptimizer, self.optimizers())
-        share = rate_share(self.global_step, self.trainer.estimated_stepping_batches, self.settings)
-        means = torch.zeros(len(self.loss_weights), device=self.device)
-        for number, batch in enumerate(step.passes):
-            means += self._pass(batch, step, number)
-        if not step.passes:  # the other ranks still wait for this one's gradients
+    def log(self, name: str, value: Any, *arguments: Any, **options: Any) -> None:
+        """The mean since the last row, over all ranks, goes to `metrics.csv`, W&B and the loggers."""
+        if options.get("logger") is not False:
+            self._logged.setdefault(name, []).append(value.detach() if isinstance(value, Tensor) else value)
+        options |= {"logger": False, "batch_size": options.get("batch_size") or 1}
+        super().log(name, value, *arguments, **options)  # for callbacks that monitor it
+
+    def take_logged(self) -> dict[str, float]:
+        logged, self._logged = self._logged, {}
+        numbers = {
+            name: [float(values[-1].compute())] if isinstance(values[-1], Metric) else [*map(float, values)]
+            for name, values in logged.items()
+        }
+        merged: dict[str, list[float]] = {}
+        for name, values in (item for part in ranks.gather(numbers) for item in part.items()):
+            merged.setdefault(name, []).extend(values)
+        return {name: fmean(values) for name, values in merged.items()}
+
+    @curing_out_of_memory(SMALLER_MICRO_BATCHES)
+    def training_step(self, step: Step, batch_idx: int = 0) -> Mapping[str, Any]:
+        optimizer, settings = cast(LightningOptimizer, self.optimizers()), self.config.optim
+        share = rate_share(self.global_step, self.trainer.estimated_stepping_batches, settings)
+        parts = [self._accumulate(batch, step, number) for number, batch in enumerate(step.micro_batches)]
+        if not parts:  # the other ranks still wait for this one's gradients
             self._backward(0 * next(p for _, p in self.rated_parameters() if p.ndim == 1).sum(), is_last=True)
-        losses = ranks.add_up(means).unbind()
+        losses: dict[str, Any] = {}
+        for name, value in (pair for theirs in ranks.gather(parts) for part in theirs for pair in part):
+            losses[name] = losses.get(name, 0) + torch.tensor(value)
         loss = self.weigh(losses)
         self.require_finite("training loss", loss.item())
         for group in optimizer.param_groups:
@@ -69,21 +90,17 @@ class SteppingModule(LightningModule):
         with torch.autocast(self.device.type, enabled=False):
             optimizer.step()
         optimizer.zero_grad()
-        return {
-            "loss": loss,
-            **dict(zip(self.loss_weights, losses, strict=True)),
-            "lr": self.settings.lr * share,
-        }
+        return {**losses, "loss": loss, "lr": settings.lr * share}
 
-    def _pass(self, batch: Any, step: Step, number: int) -> Tensor:
+    def _accumulate(self, batch: Any, step: Step, number: int) -> list[tuple[str, float]]:
         """Add the batch's part to the step's gradient, and return its part of the mean losses."""
         # Dropout then depends on no earlier step, so a resumed run needs no saved random state.
         part = [self.config.seed, self.global_step, number * ranks.world_size() + ranks.rank()]
         torch.manual_seed(np.random.SeedSequence(part).generate_state(1)[0])
-        losses = self.losses(batch, step)
+        losses = self.micro_batch_losses(batch, step)
         # DDP divides the sum of the gradients by the number of ranks.
-        self._backward(ranks.world_size() * self.weigh(losses), is_last=number == len(step.passes) - 1)
-        return torch.stack(list(losses)).detach()
+        self._backward(ranks.world_size() * self.weigh(losses), is_last=number == len(step.micro_batches) - 1)
+        return [(name, loss.item()) for name, loss in losses.items()]
 
     def _backward(self, loss: Tensor, is_last: bool) -> None:
         strategy = self.trainer.strategy
@@ -94,8 +111,8 @@ class SteppingModule(LightningModule):
         ):
             self.manual_backward(loss)
 
-    def weigh(self, losses: Sequence[Any]) -> Any:
-        return sum(weight * loss for weight, loss in zip(self.loss_weights.values(), losses, strict=True))
+    def weigh(self, losses: Mapping[str, Any]) -> Any:
+        return sum(self.loss_weights.get(name, 1) * loss for name, loss in losses.items())
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         settings, parameters = self.config.trainer, [parameter for _, parameter in self.rated_parameters()]
@@ -110,7 +127,7 @@ class SteppingModule(LightningModule):
         """The result of a validation."""
         self.require_finite("validation loss", loss)
         self.figures = {VALID_LOSS: loss} | {f"valid_{name}": value for name, value in figures.items()}
-        self.log(VALID_LOSS, loss, logger=False)  # for early stopping
+        self.log_dict(self.figures, logger=False)  # for early stopping
 
     def require_finite_weights(self) -> None:
         """For before a save: the last step may have broken the weights though its loss was finite."""
@@ -126,7 +143,9 @@ class SteppingModule(LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         groups: dict[tuple[float, float], list[Tensor]] = {}
         for rate, parameter in self.rated_parameters():
-            groups.setdefault((rate, self.settings.weight_decay * (parameter.ndim > 1)), []).append(parameter)
+            groups.setdefault((rate, self.config.optim.weight_decay * (parameter.ndim > 1)), []).append(
+                parameter
+            )
         return torch.optim.AdamW(
             [
                 {"params": group, "initial_lr": rate, "weight_decay": decay}

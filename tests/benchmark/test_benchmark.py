@@ -9,6 +9,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import AutoTokenizer, GPT2LMHeadModel
 
+from pame import cpu
 from pame.benchmark import contenders
 from pame.benchmark.products import plain_products, tree_products
 from pame.benchmark.rows import IGNORED, random_batches, rows_of, sorted_batches, training_inputs
@@ -39,7 +40,7 @@ def test_rows_predict_the_trees_replies_from_the_same_words(base, seed):
 
 
 def test_products_are_those_that_torch_counts(corpus, monkeypatch):
-    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)  # it does not count oneDNN's
+    monkeypatch.setattr(cpu, "_has_onednn", lambda: False)  # torch does not count its products
     model = {"blocks": 2, "random_width": 64, "visual_width": 32}
     config = merge([("test", {"data": {"name": str(corpus)}, "model": model})])
     work = draw_workload(open_corpus(config.data), config, 4)

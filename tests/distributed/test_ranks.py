@@ -17,6 +17,8 @@ from pame.data_modules.faces import write_with_faces
 from pame.distributed import workers
 from pame.distributed.launchers import launcher_layout
 from pame.errors import UserError
+from pame.model.backbones.layers import HeadProjections
+from pame.model.network import emotion_losses
 from support import processes
 from support.made_up import batch_of, lively_bundle, random_dialogues, small, write_corpus, write_dialogues
 from support.runs import (
@@ -117,7 +119,7 @@ def test_gradients_arrive_in_the_order_in_which_ddp_sends_them(base):
         parameter.register_post_accumulate_grad_hook(lambda _, name=name: arrived.append(name))
     batch = batch_of(bundle, random_dialogues(0, 3))
     output = bundle.network(batch)
-    (output.token_losses.sum() + output.emotion_losses(batch.label).sum()).backward()
+    (output.token_losses.sum() + emotion_losses(output.emotion_logits, batch.label).sum()).backward()
     sent = [name for name, _ in bundle.network.named_parameters()][::-1]
     blocks = [name for name in sent if ".blocks." in name]
     assert set(sent[: sent.index(blocks[0])]) <= set(arrived[: min(map(arrived.index, blocks))])
@@ -257,14 +259,22 @@ def test_settings_that_contradict_the_launcher_are_refused(pame, uneven, monkeyp
         launcher_layout()
 
 
-def test_the_cleared_gradients_are_those_that_are_only_rounding_error(base):
+def test_the_cleared_gradients_are_those_that_are_only_rounding_error(base, monkeypatch):
     bundle = lively_bundle(base)
     batch = batch_of(bundle, random_dialogues(0, 3))
-    bundle.network(batch).token_losses.mean().backward()
-    used = [parameter for parameter in bundle.network.parameters() if parameter.grad is not None]
-    before = torch.cat([parameter.grad.flatten() for parameter in used])
-    bundle.network.clear_key_bias_gradients()
-    cleared = before[before != torch.cat([parameter.grad.flatten() for parameter in used])]
+
+    def gradients():
+        loss, parameters = bundle.network(batch).token_losses.mean(), list(bundle.network.parameters())
+        return torch.cat([g.flatten() for g in torch.autograd.grad(loss, parameters, materialize_grads=True)])
+
+    def plain(layer, states):
+        return (
+            torch.nn.functional.linear(states, layer.weight, layer.bias).unflatten(-1, layer.parts).unbind(-3)
+        )
+
+    ours = gradients()
+    monkeypatch.setattr(HeadProjections, "forward", plain)
+    cleared = (whole := gradients())[whole != ours]
     assert len(cleared) > 5 * 32  # three blocks, and three layers of attention outside them
     assert cleared.abs().max() < 1e-6
 

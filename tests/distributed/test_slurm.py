@@ -77,7 +77,7 @@ def test_a_submitted_job_trains_offline_and_keeps_odd_names_as_text(pame, progra
     program("srun", 'while [[ $1 == --* ]]; do shift; done; exec "$@"')
     folder = "it's $(touch made) 100%"
     command = ["finetune", corpus, *small(base), f"run.dir={folder}", "--slurm"]
-    assert "Cannot load model.base" in pame(*command, "model.base=/nowhere/gpt2", fails=True)
+    assert "There is no base model" in pame(*command, "model.base=/nowhere/gpt2", fails=True)
     assert "Did you mean" in pame(*command, "trainer.max_stesp=3", fails=True)
     assert not Path("job.sh").exists()
     assert pame(*command) == "12\n"

@@ -113,7 +113,9 @@ def test_a_turns_context_fits_and_ignores_later_turns(seed):
 
     def starts(lengths):
         return [
-            window.start for window in cut_windows(lengths, positions) for _ in range(window.own, window.stop)
+            window.start
+            for window in cut_windows(lengths, positions)
+            for _ in range(window.first_scored, window.stop)
         ]
 
     assert len(starts(lengths)) == len(lengths)
@@ -124,7 +126,7 @@ def test_a_turns_context_fits_and_ignores_later_turns(seed):
 
 
 def test_windows_overlap():
-    assert all(window.start < window.own for window in cut_windows([10] * 200, 1024)[1:])
+    assert all(window.start < window.first_scored for window in cut_windows([10] * 200, 1024)[1:])
 
 
 def test_a_batch_holds_only_the_dialogues_tokens(bundle):

@@ -11,11 +11,11 @@ import torch
 from sklearn.metrics import accuracy_score, f1_score
 from transformers import AutoTokenizer, GPT2LMHeadModel
 
-from pame.dialogue import TYPES, Turn
-from pame.evaluation.metrics import Distinct, Perplexity
-from pame.model.bundle import Bundle
-from pame.runs.settings import training_config
-from pame.training.stages import train
+from pame.dialogue import TYPES, Dialogue, Turn
+from pame.evaluation.ledger import ReplyEntry
+from pame.evaluation.metrics import distinct_figures, loss_figures
+from pame.runs.saved_model import load_bundle
+from pame.training.stages import finetune
 from support.files import parse_lines, read_lines
 from support.made_up import LABELS, batch_of, random_dialogues, small, write_corpus, write_dialogues
 
@@ -33,7 +33,7 @@ def corpus(tmp_path_factory):
 def trained(corpus, base, tmp_path_factory):
     overrides = [*small(base)[2:], f"run.dir={tmp_path_factory.mktemp('run')}", "trainer.max_epochs=8"]
     overrides += ["optim.emotion_weight=5", "trainer.limit_val_batches=0"]  # so that its emotions vary
-    return train("finetune", training_config("finetune", str(corpus), ["tiny"], overrides)).folder
+    return finetune(corpus, *overrides, configs=["tiny"])
 
 
 @pytest.fixture
@@ -58,28 +58,24 @@ def emotion_figures(predicted):
 
 
 def test_perplexities_on_a_worked_example():
-    metric = Perplexity()
-    metric.update([torch.tensor([1.0, 2.0, 3.0, 6.0])], ["two words"])
-    metric.update([torch.tensor([1.0, 1.0])], ["one"])
+    dialogue = Dialogue("d", (Turn("A", "two words"), Turn("B", "one")))
+    figures = loss_figures([ReplyEntry.of(dialogue, 0, 12.0, 4), ReplyEntry.of(dialogue, 1, 2.0, 2)])
     expected = {"ppl": math.exp(14 / 6), "ppl_word": math.exp(14 / 5), "ppl_reply": math.exp(2), "replies": 2}
-    assert {name: metric.compute()[name].item() for name in expected} == pytest.approx(expected)
+    assert {name: figures[name] for name in expected} == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("n", "expected"), [(1, 100 * 3 / 6), (2, 100 * 2 / 3)])
 def test_distinct_on_a_worked_example(n, expected):
-    metric = Distinct(n)
-    metric.update(["I am here", "am"])
-    metric.update(["i AM"])
-    assert metric.compute().item() == pytest.approx(expected)
+    assert distinct_figures(["I am here", "am", "i AM"])[f"dist{n}"] == pytest.approx(expected)
 
 
 def test_figures_equal_those_worked_out_one_dialogue_at_a_time(pame, run):
     figures, replies = evaluated(pame, run)
-    bundle, losses, predicted = Bundle.load(run), [], []
+    bundle, losses, predicted = load_bundle(run), [], []
     with torch.no_grad():
         for dialogue in TEST:
             asked = batch_of(bundle, [dialogue], lambda d: [len(d.turns)], None)
-            emotions = [LABELS[index] for index in bundle.network.perceive(asked)[1].argmax(1)]
+            emotions = [LABELS[index] for index in bundle.network.prefill(asked)[1].argmax(1)]
             turns = (replace(turn, emotion=e) for turn, e in zip(dialogue.turns, emotions, strict=True))
             batch = batch_of(bundle, [replace(dialogue, turns=tuple(turns))], pictures=None)
             losses.append(bundle.network(batch).token_losses)

@@ -7,9 +7,8 @@ from scipy import stats
 from sklearn.metrics import accuracy_score, f1_score
 
 from pame.evaluation.ledger import LabelEntry, ReplyEntry
-from pame.evaluation.report.measures import label_measures, loss_measures, text_measures
+from pame.evaluation.metrics import label_measures, loss_measures, text_measures
 from pame.evaluation.report.resampling import change, estimate
-from pame.evaluation.text_figures import distinct
 from pame.io.replies import SystemReply
 from support.made_up import WORDS
 
@@ -109,6 +108,11 @@ def test_bleu_is_sacrebleus_also_where_it_smooths_or_gives_up():
 
 def zipf_texts(rng, dialogues=50):
     return [" ".join(map(str, words)) for words in rng.zipf(1.4, (4 * dialogues, 6)) % 3000]
+
+
+def distinct(texts, n):
+    grams = [tuple(words[at : at + n]) for words in map(str.split, texts) for at in range(len(words) - n + 1)]
+    return 100 * len(set(grams)) / len(grams)
 
 
 def test_dist_is_recounted_without_each_dialogue():

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from pame.evaluation.metrics import Distinct
+from pame.evaluation.metrics import distinct_figures
 
 
 @pytest.fixture
@@ -36,9 +36,7 @@ def test_dist_is_that_of_evaluate(score, seed):
     replies = [" ".join(rng.choices(words, k=rng.randint(0, 6))) for _ in range(40)]
     figures = score(*({"reply": reply} for reply in replies))
     for n in (1, 2):
-        metric = Distinct(n)
-        metric.update(replies)
-        assert figures[f"dist{n}"] == pytest.approx(metric.compute().item())
+        assert figures[f"dist{n}"] == pytest.approx(distinct_figures(replies)[f"dist{n}"])
 
 
 def test_figures_worked_by_hand(score):

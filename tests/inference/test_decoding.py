@@ -7,14 +7,15 @@ from transformers import TopPLogitsWarper
 
 from pame.config import DecodeConfig
 from pame.encoding.tokens import Role, Tokens
-from pame.inference.decoding import decode, sample_nucleus
+from pame.inference.answering import Answering
+from pame.inference.decoding import sample_nucleus
 from support.made_up import ABLATIONS, batch_of, lively_bundle, random_dialogues
 
 
 @torch.no_grad()
 def cached(bundle, dialogues, settings, seed=0):
     batch = batch_of(bundle, dialogues)
-    return decode(bundle.network, batch, bundle.network.perceive(batch)[0], bundle.tokenizer, settings, seed)
+    return Answering(bundle, batch).token_ids(settings, seed)
 
 
 @torch.no_grad()
@@ -23,9 +24,9 @@ def uncached(bundle, dialogue, reply, settings):
     network, tokenizer = bundle.network, bundle.tokenizer
     batch = batch_of(bundle, [dialogue], lambda _: [reply])
     emotion, stream = network(batch).emotion_logits.argmax(1), random.Random(f"0:{batch.branches[0].draw}")
-    tokens, words = batch.tokens[batch.tokens.role != Role.BRANCH_WORD], []
+    tokens, words = batch.tokens[batch.tokens.role != Role.BRANCH_TEXT], []
     while len(words) < settings.max_steps:
-        logits = network.logits(*network.read(tokens, network.context(batch, emotion, cache=False)))[-1:]
+        logits = network.logits(*network.read(tokens, network.context(batch, emotion, use_cache=False)))[-1:]
         logits[0, tokenizer.bos] = -torch.inf
         if not words:
             logits[0, tokenizer.end] = -torch.inf
@@ -34,7 +35,7 @@ def uncached(bundle, dialogue, reply, settings):
             break
         words.append(word.item())
         tip = replace(
-            tokens[-1:], id=word, position=tokens.position[-1:] + 1, role=torch.tensor([Role.BRANCH_WORD])
+            tokens[-1:], id=word, position=tokens.position[-1:] + 1, role=torch.tensor([Role.BRANCH_TEXT])
         )
         tokens = Tokens.join([tokens, tip])
     return words
@@ -49,7 +50,7 @@ def test_cached_decoding_equals_uncached(base, ablation, top_p):
     bundle.network.logits = lambda *states: (
         logits(*states) + 4.5 * (torch.arange(size) == bundle.tokenizer.end)
     )
-    size, settings = bundle.network.generator.shape.vocabulary, DecodeConfig(top_p, max_steps=12)
+    size, settings = bundle.network.generator.shape.vocab_size, DecodeConfig(top_p, max_steps=12)
     replies = cached(bundle, dialogues, settings)
     assert replies == [uncached(bundle, d, n, settings) for d in dialogues for n in range(1, len(d.turns))]
     assert all(1 <= len(reply) <= 12 for reply in replies)

@@ -174,7 +174,7 @@ def test_a_failed_or_interrupted_message_leaves_the_conversation_as_it_was(respo
     stale = conversation.stream("given up")
     with monkeypatch.context() as patch:
         patch.setattr(
-            "pame.model.backbones.gpt2.Block.finish", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt)
+            "pame.model.backbones.gpt2.Block.forward", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt)
         )
         with pytest.raises(KeyboardInterrupt):
             conversation.say("we run")

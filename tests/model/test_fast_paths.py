@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy, linear
 
-from pame.cpu import project
-from pame.model.dropout import Dropout
-from pame.model.vocabulary import vocabulary_losses
+from pame import cpu
+from pame.cpu import Dropout, project
+from pame.model.backbones.vocabulary import vocabulary_losses
 
 
 @pytest.mark.parametrize("rows", [0, 1, 37])
@@ -38,3 +38,11 @@ def test_dropout_drops_its_share_in_every_column_and_keeps_the_mean(share):
     torch.testing.assert_close((output == 0).float().mean(0), torch.full((7,), share), atol=0.01, rtol=0)
     assert output.max().item() == pytest.approx(1 / (1 - share), rel=1e-3)
     assert Dropout(share).eval()(torch.ones(9)).equal(torch.ones(9))
+
+
+def test_the_inference_product_does_without_the_private_operator(monkeypatch):
+    monkeypatch.setattr(torch.ops, "mkldnn", object())
+    monkeypatch.setattr(cpu, "_has_onednn", cpu._has_onednn.__wrapped__)
+    states, weight = torch.randn(5, 8), torch.randn(3, 8)
+    with torch.inference_mode():
+        assert project(states, weight).equal(linear(states, weight))

@@ -1,11 +1,14 @@
+from dataclasses import replace
+
 import pytest
 import torch
-from transformers import AutoTokenizer, GPT2LMHeadModel
+from transformers import AutoTokenizer, GPT2LMHeadModel, GPT2Model
 
 from pame.config import ModelConfig
+from pame.cpu import attend
 from pame.model import build
-from pame.model.attention import attend
-from pame.model.backbones.gpt2_weights import load_base
+from pame.model.backbones.gpt2_weights import grow
+from pame.model.backbones.loading import load_base
 from support.made_up import LABELS, batch_of, random_dialogues
 
 TEXTS = ["I got the job!\nThat is wonderful news, when do you start?", "Oh."]
@@ -27,15 +30,20 @@ def plain_logits(generator, texts):
 
 @pytest.mark.parametrize("blocks", [12, 24])
 def test_logits_equal_hugging_face(reference, blocks):
-    generator, tokenizer = load_base(ModelConfig(blocks=blocks))
-    assert (len(generator.blocks), generator.shape.heads, generator.shape.width) == (blocks, 12, 768)
+    generator, tokenizer = load_base(ModelConfig(), as_released=True)
+    generator = grow(GPT2Model.from_pretrained(ModelConfig.base), replace(generator.shape, num_layers=blocks))
+    assert (len(generator.blocks), generator.shape.num_heads, generator.shape.hidden_size) == (
+        blocks,
+        12,
+        768,
+    )
     assert tokenizer.encode(TEXTS) == reference[0]
     torch.testing.assert_close(plain_logits(generator, reference[0]), reference[1], atol=5e-4, rtol=0)
 
 
 def test_centring_keeps_probabilities_and_makes_bf16_accurate(reference):
     texts, expected = reference[0], reference[1].log_softmax(1)
-    generator, tokenizer = load_base(ModelConfig(blocks=12))
+    generator, tokenizer = load_base(ModelConfig(), as_released=True)
 
     def bf16_error():
         return (plain_logits(generator, texts).bfloat16().float().log_softmax(1) - expected).abs().mean()
@@ -61,7 +69,7 @@ def test_new_parts_start_by_leaving_gpt2_alone(base, settings):
     path = batch.tokens[batch.tokens.turn == 0]
     with torch.no_grad():
         model = GPT2LMHeadModel.from_pretrained(base).eval()
-        words, is_text = model.transformer.wte.weight, path.is_word | (path.position == 0)
+        words, is_text = model.transformer.wte.weight, path.is_text | (path.position == 0)
         logits = model(inputs_embeds=words[path.id].where(is_text[:, None], words.mean(0))[None]).logits[0]
         expected = torch.nn.functional.cross_entropy(logits, path.target, ignore_index=-1, reduction="none")
         losses = bundle.network(batch).token_losses

@@ -9,7 +9,8 @@ import torch
 from pame.config import DecodeConfig
 from pame.dialogue import Dialogue
 from pame.encoding.tokens import NONE
-from pame.inference.decoding import decode
+from pame.inference.answering import Answering
+from pame.model.network import emotion_losses
 from support.made_up import (
     ABLATIONS,
     LABELS,
@@ -31,9 +32,9 @@ def bundle(base, request):
 def results(bundle, dialogues, pictures=random_pictures):
     """By reply: its token losses, the emotion logits of the turn that it answers, and a sampled reply."""
     batch = batch_of(bundle, dialogues, pictures=pictures)
-    context, logits = bundle.network.perceive(batch)
+    context, logits = bundle.network.prefill(batch)
     losses, turns = bundle.network.score(batch, context), batch.tokens.turn[batch.tokens.target != NONE]
-    replies = decode(bundle.network, batch, context, bundle.tokenizer, DecodeConfig(max_steps=5), seed=0)
+    replies = Answering(bundle, batch).token_ids(DecodeConfig(max_steps=5), seed=0)
     return {
         branch.id: (losses[turns == branch.turn], logits[branch.turn], torch.tensor(reply))
         for branch, reply in zip(batch.branches, replies, strict=True)
@@ -53,7 +54,7 @@ def test_loss_and_gradients_equal_those_of_one_reply_at_a_time(bundle):
 
     def loss(batch):
         output = network(batch)
-        return output.token_losses.sum(), output.emotion_losses(batch.label)
+        return output.token_losses.sum(), emotion_losses(output.emotion_logits, batch.label)
 
     def gradients(total):
         return torch.autograd.grad(total, list(network.parameters()), materialize_grads=True)
@@ -74,7 +75,7 @@ def test_loss_and_gradients_equal_those_of_one_reply_at_a_time(bundle):
 @torch.no_grad()
 def test_two_cached_passes_equal_the_training_pass(bundle):
     batch = batch_of(bundle, random_dialogues(1, 4, turns=(2, 20)))
-    context, logits = bundle.network.perceive(batch)
+    context, logits = bundle.network.prefill(batch)
     output = bundle.network(replace(batch, label=logits.argmax(1)))
     assert_same((output.token_losses, output.emotion_logits), (bundle.network.score(batch, context), logits))
 

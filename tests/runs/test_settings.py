@@ -60,7 +60,7 @@ def test_the_default_and_paper_recipes():
         (["--dry-run"], "Add --slurm"),
         ([f"run.dir={__file__}/run"], "is a file, not a folder"),
         (["wandb.mode=of"], "must be auto or online or offline or disabled"),
-        (["model.base=./nowhere"], "Cannot load model.base"),
+        (["model.base=./nowhere"], "There is no base model"),
         (["vision.backend=timm"], "must be transformers or lavis"),
         (["data.iemocap_classes=5"], "must be 6 or 4"),
         (["cpu"], "-c NAME"),

@@ -10,6 +10,7 @@ from pame.config import ModelConfig, VisionConfig
 from pame.encoding.tokenizer import Tokenizer
 from pame.features.store import FeatureStore
 from pame.model import build
+from pame.runs.saved_model import save_bundle
 from support.made_up import LABELS, WORDS
 from support.made_up_raters import go_by_rule
 
@@ -28,7 +29,7 @@ def save_model(folder, base, vit=None, **settings):
     with torch.no_grad():
         for parameter in bundle.network.parameters():
             parameter += 0.15 * torch.randn_like(parameter)
-    bundle.save(folder)
+    save_bundle(bundle, folder)
     return folder
 
 

@@ -15,6 +15,7 @@ from sklearn.metrics import accuracy_score, f1_score
 
 from pame.dialogue import TYPES
 from pame.evaluation.ledger import Ledger
+from pame.runs.saved_model import save_bundle
 from pame.training.module import TrainingModule
 from support.files import read_lines
 from support.made_up import batch_of, lively_bundle, random_dialogues, small, write_corpus, write_dialogues
@@ -58,7 +59,7 @@ def lively(pame, base, corpus):
         head.bias -= bundle.network(
             batch_of(bundle, random_dialogues(3, 12), pictures=None)
         ).emotion_logits.mean(0)
-    bundle.save(Path("model"))
+    save_bundle(bundle, Path("model"))
     write_dialogues(corpus / "test.jsonl", random_dialogues(3, 12))
     return lambda *arguments, **options: pame(
         "evaluate", "model", f"data.name={corpus}", *arguments, **options
@@ -99,7 +100,7 @@ def test_a_mixture_is_the_mean_of_the_types_vectors_by_their_chances(base):
         hard.controls(words, batch.tokens, torch.full_like(emotion, n), emotion) for n in range(len(TYPES))
     ]
     expected = torch.einsum("ntw,tn->tw", torch.stack(each), batch.type_chances[batch.tokens.turn])
-    context = soft.network.context(batch, emotion, cache=False)
+    context = soft.network.context(batch, emotion, use_cache=False)
     torch.testing.assert_close(
         soft.network.controls(words, batch.tokens, context.personality, emotion), expected
     )

@@ -17,12 +17,16 @@ def test_checkpointing_activations_changes_no_bit_even_with_dropout(finetune):
 
 
 def test_checkpointing_activations_keeps_less(base):
-    bundle, kept = lively_bundle(base), {True: [], False: []}
+    bundle, kept = lively_bundle(base), {False: [], True: []}
     batch = batch_of(bundle, random_dialogues(0, 8))
     for is_on, sizes in kept.items():
-        bundle.network.train().generator.checkpoint_activations = is_on
+        if is_on:
+            bundle.network.generator.checkpoint_activations()
+        bundle.network.train()
         with torch.autograd.graph.saved_tensors_hooks(lambda t, s=sizes: s.append(t.nbytes), lambda _: None):
-            bundle.network.read_text(batch.tokens, bundle.network.context(batch, batch.label, cache=False))
+            bundle.network.read_text(
+                batch.tokens, bundle.network.context(batch, batch.label, use_cache=False)
+            )
     assert sum(kept[True]) < sum(kept[False]) / 3
 
 
@@ -49,7 +53,7 @@ def test_running_out_of_memory_in_scoring_names_its_own_setting(finetune, pame, 
         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
 
     finetune()
-    monkeypatch.setattr(Network, "perceive", exhausted)
+    monkeypatch.setattr(Network, "prefill", exhausted)
     assert "Lower decode.batch_size" in finetune("run.dir=other", fails=True)
     assert "Lower decode.batch_size" in pame("evaluate", "run", fails=True)
     assert "Lower decode.batch_size" in pame("generate", "run", corpus / "test.jsonl", fails=True)

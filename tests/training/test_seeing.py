@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pame.model.bundle import Bundle
+from pame.runs.saved_model import load_bundle
 from support.files import read_lines, write_lines
 from support.made_up import random_dialogues, small, write_corpus
 from support.made_up_media import save_vit, write_iemocap, write_meld
@@ -144,7 +144,7 @@ def test_a_later_stage_inherits_the_encoder_and_says_when_it_is_changed(
     finetune("vision.frames=2")
     again = ["finetune", "meld", "init_from=run", f"data.root={meld}", "trainer.max_steps=1"]
     pame(*again, "run.dir=same")
-    assert Bundle.load(Path("same")).vision == Bundle.load(Path("run")).vision
+    assert load_bundle(Path("same")).vision == load_bundle(Path("run")).vision
     report = json.loads(pame("features", "meld", "init_from=run", "--root", meld))
     assert report["splits"]["train"]["encoded"] == 0
     assert "another vision encoder" not in caplog.text

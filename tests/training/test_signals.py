@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from pame.dialogue import Dialogue, Media, Turn
-from pame.model.bundle import Bundle
+from pame.runs.saved_model import load_bundle
 from support.made_up import LABELS, WORDS, batch_of, small, write_corpus
 from support.made_up_media import face
 
@@ -51,7 +51,7 @@ def test_the_reply_follows_the_signal(pame, tmp_path, base, vit, signal, configs
     settings += ["optim.new_lr=0.01", "trainer.precision=32-true", f"vision.encoder={vit}", "vision.frames=1"]
     pame("finetune", corpus, *small(base), *configs, *settings, "run.dir=run")
     if signal == "emotion":  # evaluation would predict it, and nothing here shows it
-        bundle = Bundle.load(Path("run"))
+        bundle = load_bundle(Path("run"))
         with torch.no_grad():
             per_token = bundle.network(batch_of(bundle, made_up[80:], pictures=None)).token_losses.mean()
     else:

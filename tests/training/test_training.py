@@ -11,10 +11,8 @@ import yaml
 
 from pame.config import STAGES, named_configs
 from pame.data_modules.faces import write_with_faces
-from pame.model.bundle import Bundle
-from pame.runs.settings import training_config
-from pame.training import hardware
-from pame.training.stages import train
+from pame.runs.saved_model import load_bundle
+from pame.training import hardware, stages
 from support.made_up import LABELS, batch_of, random_dialogues, small, write_corpus, write_dialogues
 from support.runs import before_step, crash, files, record, rows, same, weights
 
@@ -33,9 +31,9 @@ def test_every_config_takes_a_step(name, stage, base, vit, tmp_path):
     corpus = write_with_faces(tmp_path / "faces.jsonl", random_dialogues(1, 6))
     overrides = [f"model.base={base}", f"vision.encoder={vit}", f"data.name={corpus}"]
     overrides += ["init_from=null", f"run.dir={tmp_path / 'run'}", "trainer.max_steps=1"]
-    run = train(stage, training_config(stage, None, [name], overrides))
-    assert record(run.folder)["steps"] == 1
-    assert Bundle.load(run.folder).network.emotion_head.weight.any()  # it started at zero
+    run = stages.train_stage(stage, None, overrides, [name])
+    assert record(run)["steps"] == 1
+    assert load_bundle(run).network.emotion_head.weight.any()  # it started at zero
 
 
 def test_a_run_folder(finetune):
@@ -110,20 +108,20 @@ def test_a_switch_that_differs_from_the_parent_is_named(finetune, pame, corpus, 
     monkeypatch.setenv("HOME", str(Path.cwd()))
     pame("finetune", corpus, "init_from=~/run", "-c", "no_residual", "trainer.max_steps=1", "optim.new_lr=0")
     assert "model.residual differs" in caplog.text
-    parent, child = (Bundle.load(Path(run)).network.residual for run in ("run", "checkpoints/chats"))
+    parent, child = (load_bundle(Path(run)).network.residual for run in ("run", "checkpoints/chats"))
     assert (parent.from_fusion.any(), child.from_fusion.any()) == (True, False)
 
 
 def test_text_states_are_standardised_once_and_inherited(finetune, pame, corpus):
     finetune("optim.lr=0", "optim.word_lr=0", "optim.new_lr=0")
-    bundle = Bundle.load(Path("run"))
+    bundle = load_bundle(Path("run"))
     network, batch = bundle.network, batch_of(bundle, random_dialogues(1, 24), pictures=None)
     trunk = batch.tokens[~batch.tokens.in_branch]
-    states = network.read_text(trunk, network.context(batch, batch.label, cache=False))[1][trunk.is_word]
+    states = network.read_text(trunk, network.context(batch, batch.label, use_cache=False))[1][trunk.is_text]
     deviation, mean = torch.std_mean(network.fusion.standardise(states), 0, correction=0)
     assert max((deviation - 1).abs().max(), mean.abs().max()) < 1e-3 < states.mean(0).abs().max()
     pame("finetune", corpus, "init_from=run", "trainer.max_steps=2", "data.train_dialogues=9")
-    child = Bundle.load(Path("checkpoints/chats")).network
+    child = load_bundle(Path("checkpoints/chats")).network
     assert same(child.fusion.standardise.state_dict(), network.fusion.standardise.state_dict())
 
 
@@ -145,7 +143,7 @@ def test_finetuning_starts_from_the_pretrained_run_with_new_labels(pame, corpus,
         pame("finetune", corpus, "optim.lr=0", "optim.word_lr=0", "trainer.max_epochs=1")
         == "checkpoints/chats\n"
     )
-    parent, child = (Bundle.load(Path("checkpoints", name)).network for name in ("pretrain", "chats"))
+    parent, child = (load_bundle(Path("checkpoints", name)).network for name in ("pretrain", "chats"))
     assert (parent.labels[0], child.labels) == ("very anger", LABELS)
     assert same(parent.generator.state_dict(), child.generator.state_dict())
     assert "model.blocks is 12 here, but 2" in pame("finetune", corpus, "-c", "cpu", fails=True)

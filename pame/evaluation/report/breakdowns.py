@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pame.evaluation.metrics import label_measures, length_measures, loss_measures, place_of, wording
 from pame.evaluation.report.cells import FIGURES, value_cell
 from pame.evaluation.report.evaluation import Evaluation
-from pame.evaluation.report.measures import label_measures, length_measures, loss_measures, place_of, wording
 from pame.evaluation.report.resampling import SEED, Measure, estimate
 from pame.evaluation.report.rows import Row
 from pame.evaluation.report.table import Cell, Table

@@ -9,7 +9,7 @@ from pathlib import Path
 from pame.errors import UserError
 from pame.evaluation import ledger
 from pame.evaluation.ledger import Ledger
-from pame.evaluation.report.measures import label_measures, loss_measures, text_measures
+from pame.evaluation.metrics import label_measures, loss_measures, text_measures
 from pame.evaluation.report.resampling import Measure
 from pame.io.replies import SystemReply, read_replies
 from pame.io.text import read_text

@@ -1,43 +1,18 @@
 """Intervals and paired tests. The unit is the dialogue, as the turns of one are not independent."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import stats
 
-Array = NDArray[np.float64]
+from pame.evaluation.metrics import Array, Measure
 
 RESAMPLES = 2000
 SEED = 0
 FEWEST_DIALOGUES = 5  # for an interval or a test
-
-
-@dataclass(frozen=True)
-class Measure:
-    """One figure of one evaluation, as a formula over totals."""
-
-    items: Mapping[str, object]  # for each id, what it was scored against, or None if that is unknown
-    totals: Array  # [column]
-    parts: Array  # [dialogue, column], sorted by name: what the totals lose without that dialogue
-    formula: Callable[[Array], Array]  # [..., column] -> [...]
-    additive: bool = True  # a count of distinct things is not: a dialogue drawn twice adds nothing to it
-
-    @property
-    def value(self) -> float:
-        return float(self.formula(self.totals))
-
-    def pairs_with(self, other: "Measure") -> bool:
-        return (
-            len(self.parts) == len(other.parts)
-            and self.items.keys() == other.items.keys()
-            and all(
-                a == b or None in (a, b) for a, b in ((self.items[id], other.items[id]) for id in self.items)
-            )
-        )
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pame.dialogue import SPLITS
 from pame.errors import UserError, suggest
+from pame.evaluation.metrics import place_of
 from pame.evaluation.report.evaluation import METRICS, Evaluation, read_numbers
-from pame.evaluation.report.measures import place_of
 from pame.evaluation.report.resampling import Measure
 from pame.evaluation.text_figures import caveats
 from pame.io.replies import read_replies

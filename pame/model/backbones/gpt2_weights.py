@@ -1,20 +1,18 @@
-"""A Hugging Face GPT-2 checkpoint -> our Generator, at any depth."""
+"""A Hugging Face GPT-2 checkpoint -> our own, at any depth."""
 
 import logging
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, TypeVar
 
+import tokenizers
 import torch
 from torch import nn
-from transformers import AutoConfig, AutoTokenizer, GPT2Config, GPT2Model, PreTrainedModel
-from transformers.utils import logging as hub_logging
+from transformers import GPT2Config, GPT2Model, PretrainedConfig
 
 from pame.config import ModelConfig
 from pame.encoding.tokenizer import Tokenizer
-from pame.errors import UserError, first_line
-from pame.model.backbones.gpt2 import Generator, Shape
+from pame.errors import UserError
+from pame.io.hub import load_model
+from pame.model.backbones.base import Shape
+from pame.model.backbones.gpt2 import Gpt2
 
 _BLOCK_NAMES = {
     "attention.norm": "ln_1",
@@ -25,56 +23,64 @@ _BLOCK_NAMES = {
     "feed_forward.output": "mlp.c_proj",
 }
 
-Source = TypeVar("Source", bound=PreTrainedModel)
-
 log = logging.getLogger(__name__)
 
 
-def load_base(settings: ModelConfig, own_depth: bool = False) -> tuple[Generator, Tokenizer]:
-    """`model.base` at `model.blocks`, or with `own_depth` as it was released."""
-    name = os.path.expanduser(settings.base)  # noqa: PTH111 (it may be a Hub id)
-    with _loading(settings.base):
-        config = AutoConfig.from_pretrained(name)
-    if not (
+def is_standard(config: PretrainedConfig) -> bool:
+    return (
         isinstance(config, GPT2Config)
         and config.activation_function == "gelu_new"
         and config.scale_attn_weights
         and config.tie_word_embeddings
         and not config.scale_attn_by_inverse_layer_idx
-    ):
-        raise UserError(f"model.base: '{settings.base}' is not a standard GPT-2. Try {ModelConfig.base}.")
-    with _loading(settings.base):
-        tokenizer = Tokenizer(AutoTokenizer.from_pretrained(name).backend_tokenizer)
-    positions = settings.positions or config.n_positions
-    if width := settings.random_width:
-        if width % settings.random_heads:
-            raise UserError("model.random_width must be a multiple of model.random_heads.")
-        shape = Shape(config.vocab_size, positions, width, settings.random_heads, settings.blocks, 4 * width)
-        generator = Generator(shape, settings.dropout)
-        for embedding in (generator.words, generator.positions):
-            nn.init.normal_(embedding.weight, std=0.1)  # about the size of GPT-2's
-        return generator, tokenizer
-    if positions > config.n_positions:
-        raise UserError(f"model.positions is {positions}, but {settings.base} has {config.n_positions}.")
-    source = load_source(GPT2Model, settings.base)
-    blocks = config.n_layer if own_depth else settings.blocks
-    if blocks < config.n_layer:
-        log.warning("Warning: model.blocks keeps %d of the %d blocks of %s.", blocks, config.n_layer, name)
-    return grow(source, blocks, positions, settings.dropout), tokenizer
+    )
 
 
-def load_source(kind: type[Source], base: str, **options: Any) -> Source:
-    with _loading(base):
-        return kind.from_pretrained(os.path.expanduser(base), dtype=torch.float32, **options)  # noqa: PTH111
+def gpt2_tokenizer(backend: tokenizers.Tokenizer) -> Tokenizer:
+    """GPT-2 already knows that a line break parts two turns, and no turn contains one."""
+    backend.no_padding()
+    bos, line_break = backend.token_to_id("<|endoftext|>"), backend.encode("\n", add_special_tokens=False).ids
+    if bos is None or len(line_break) != 1:
+        raise UserError("model.base needs a GPT-2 tokenizer, with tokens for <|endoftext|> and a line break.")
+    return Tokenizer(backend, bos, line_break[0])
 
 
-def grow(source: GPT2Model, blocks: int, positions: int, dropout: float = 0.0) -> Generator:
+def gpt2_shape(config: GPT2Config, settings: ModelConfig) -> Shape:
+    width, heads, inner = config.n_embd, config.n_head, config.n_inner
+    if settings.random_width:
+        width, heads, inner = settings.random_width, settings.random_heads, None
+    if width % heads:
+        raise UserError("model.random_width must be a multiple of model.random_heads.")
+    positions, epsilon = settings.positions or config.n_positions, config.layer_norm_epsilon
+    return Shape(config.vocab_size, positions, width, heads, settings.blocks, inner or 4 * width, epsilon)
+
+
+def random_gpt2(shape: Shape, dropout: float, deviation: float = 0.1) -> Gpt2:
+    """The default is about the size of GPT-2's trained embeddings."""
+    generator = Gpt2(shape, dropout)
+    for embedding in (generator.words, generator.positions):
+        nn.init.normal_(embedding.weight, std=deviation)
+    return generator
+
+
+def load_gpt2(source: str, config: GPT2Config, settings: ModelConfig) -> Gpt2:
+    shape = gpt2_shape(config, settings)
+    if settings.random_width:
+        return random_gpt2(shape, settings.dropout)
+    if shape.max_positions > config.n_positions:
+        raise UserError(f"model.positions is {settings.positions}, but {source} has {config.n_positions}.")
+    if (kept := shape.num_layers) < config.n_layer:
+        log.warning("Warning: model.blocks keeps %d of the %d blocks of %s.", kept, config.n_layer, source)
+    return grow(load_model(GPT2Model, source), shape, settings.dropout)
+
+
+def grow(source: GPT2Model, shape: Shape, dropout: float = 0.0) -> Gpt2:
     """A deeper generator interleaves copies whose output projections are zero, so it computes what `source`
     does. A shallower one keeps evenly spaced blocks."""
-    config, weights = source.config, source.state_dict()
+    config, weights, blocks = source.config, source.state_dict(), shape.num_layers
     state = {
         "words.weight": weights["wte.weight"],
-        "positions.weight": weights["wpe.weight"][:positions],
+        "positions.weight": weights["wpe.weight"][: shape.max_positions],
         "norm.weight": weights["ln_f.weight"],
         "norm.bias": weights["ln_f.bias"],
     }
@@ -86,24 +92,7 @@ def grow(source: GPT2Model, blocks: int, positions: int, dropout: float = 0.0) -
                 tensor = weights[f"h.{origin}.{theirs}.{kind}"].t()  # their Conv1D is a transposed Linear
                 silent = is_copy and ours.endswith("output")
                 state[f"blocks.{block}.{ours}.{kind}"] = torch.zeros_like(tensor) if silent else tensor
-    width = config.n_embd
-    hidden = config.n_inner or 4 * width
-    shape = Shape(
-        config.vocab_size, positions, width, config.n_head, blocks, hidden, config.layer_norm_epsilon
-    )
     with torch.device("meta"):
-        generator = Generator(shape, dropout)
+        generator = Gpt2(shape, dropout)
     generator.to_empty(device="cpu").load_state_dict(state)
     return generator
-
-
-@contextmanager
-def _loading(base: str) -> Iterator[None]:
-    hub_logging.set_verbosity_error()
-    try:
-        yield
-    except (OSError, ValueError) as error:
-        raise UserError(
-            f"Cannot load model.base '{base}': {first_line(error)}\n"
-            "Give a Hugging Face id or, with no network, a folder that holds a copy of the model."
-        ) from None

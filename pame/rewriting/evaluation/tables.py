@@ -125,7 +125,9 @@ class Results:
 
     def to_json(self, reference: str) -> dict[str, Any]:
         def plain(found: Estimate | None) -> dict[str, Any] | None:
-            return found and {key: value for key, value in asdict(found).items() if value is not None}
+            return (
+                {key: value for key, value in asdict(found).items() if value is not None} if found else None
+            )
 
         return {
             "sentences": len(self._units),

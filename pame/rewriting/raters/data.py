@@ -7,13 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningDataModule, Trainer
+from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
 from pame.config import Config
-from pame.data_modules.loaders import Passes, Step
-from pame.data_modules.sampler import epoch_order
-from pame.distributed import ranks
+from pame.data_modules.loaders import MicroBatching, Step, TrainingLoader
 from pame.encoding.tokens import NONE
 from pame.errors import UserError
 from pame.rewriting.corpora.sentences import Sentence, SentenceCorpus
@@ -46,36 +44,22 @@ def pack(examples: Sequence[Example]) -> Packed:
         torch.zeros(len(rows), max(loads), dtype=torch.long),
         torch.full((len(rows), max(loads)), NONE),
     )
-    for number, (own, load) in enumerate(zip(rows, loads, strict=True)):
-        ids[number, :load] = torch.tensor([word for words, _ in own for word in words])
-        position[number, :load] = torch.tensor([place for words, _ in own for place in range(len(words))])
-    return Packed(ids, position, torch.tensor([float(target) for own in rows for _, target in own]))
+    for number, (row_examples, load) in enumerate(zip(rows, loads, strict=True)):
+        ids[number, :load] = torch.tensor([token for tokens, _ in row_examples for token in tokens])
+        position[number, :load] = torch.tensor(
+            [place for tokens, _ in row_examples for place in range(len(tokens))]
+        )
+    return Packed(ids, position, torch.tensor([float(target) for row in rows for _, target in row]))
 
 
-def _passes(examples: Sequence[Example], passes: Passes) -> list[Packed]:
-    count = max(passes.at_least, -(-sum(len(ids) for ids, _ in examples) // passes.most_tokens))
+def _micro_batches(examples: Sequence[Example], limits: MicroBatching) -> list[Packed]:
+    count = max(limits.at_least, -(-sum(len(ids) for ids, _ in examples) // limits.most_tokens))
     return [pack(examples[start::count]) for start in range(min(count, len(examples)))]
 
 
-@dataclass
-class _TrainingLoader:
-    """Yields an epoch's steps from the one that the trainer has reached, so it has no state to save."""
-
-    examples: Sequence[Example]
-    config: Config
-    trainer: Trainer
-
-    def __len__(self) -> int:
-        return -(-len(self.examples) // self.config.data.batch_size)
-
-    def __iter__(self) -> Iterator[Step]:
-        epoch, taken = divmod(self.trainer.global_step, int(self.trainer.num_training_batches))
-        order, size = epoch_order(len(self.examples), self.config.seed, epoch), self.config.data.batch_size
-        passes = Passes.of(self.config, self.trainer.strategy.root_device)
-        for start in range(taken * size, len(order), size):
-            step = [self.examples[index] for index in order[start : start + size]]
-            own = _passes(step[ranks.rank() :: ranks.world_size()], passes)
-            yield Step(own, tokens=sum(len(ids) for ids, _ in step), targets=0, labels=len(step))
+def _step(examples: Sequence[Example], limits: MicroBatching, rank: int, world_size: int) -> Step:
+    tokens = sum(len(ids) for ids, _ in examples)
+    return Step(_micro_batches(examples[rank::world_size], limits), tokens, targets=0, labels=len(examples))
 
 
 class SentenceDataModule(LightningDataModule):
@@ -93,15 +77,17 @@ class SentenceDataModule(LightningDataModule):
             ids = tokenizer(texts, truncation=True, split_special_tokens=True)["input_ids"]
             self.examples[split] = list(zip(ids, (sentence.target for sentence in sentences), strict=True))
 
-    def train_dataloader(self) -> _TrainingLoader:
+    def train_dataloader(self) -> TrainingLoader:
         assert self.trainer
-        return _TrainingLoader(self.examples["train"], self.config, self.trainer)
+        return TrainingLoader(self.examples["train"], self.config, self.trainer, _step)
 
     def val_dataloader(self) -> "_Whole":
         """Each rank scores all of it, which takes seconds."""
         assert self.trainer
         return _Whole(
-            _passes(self.examples["valid"], Passes.of(self.config, self.trainer.strategy.root_device))
+            _micro_batches(
+                self.examples["valid"], MicroBatching.of(self.config, self.trainer.strategy.root_device)
+            )
         )
 
     def digest(self) -> str:

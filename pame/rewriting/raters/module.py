@@ -11,12 +11,13 @@ from torch.nn.functional import cross_entropy
 from torchmetrics.functional import pearson_corrcoef
 
 from pame.config import Config
+from pame.cpu import speed_up
 from pame.data_modules.loaders import Step
 from pame.encoding.tokens import NONE
 from pame.io.atomic import replacing
-from pame.model.dropout import Dropout
 from pame.rewriting.raters.data import Packed
-from pame.training.stepping import VALID_LOSS, SteppingModule
+from pame.runs.metrics_csv import VALID_LOSS
+from pame.training.stepping import SteppingModule
 
 
 def columns(labels: Sequence[str]) -> list[str]:
@@ -46,23 +47,22 @@ def packed_logits(model: Any, batch: Packed) -> Tensor:
 
 class RaterModule(SteppingModule):
     def __init__(self, model: Any, tokenizer: Any, config: Config) -> None:
-        super().__init__(config, {"loss": 1.0})
+        super().__init__(config)
         self.model, self.tokenizer = model.train(), tokenizer
-        for module in model.modules():
-            if type(module) is nn.Dropout:
-                module.__class__ = Dropout
+        speed_up(model)
         model.get_input_embeddings().requires_grad_(config.optim.word_lr > 0)
         if config.hardware.checkpoint_activations:
             model.gradient_checkpointing_enable()
         self.validated: list[tuple[Tensor, Tensor]] = []
 
-    def losses(self, batch: Packed, step: Step) -> Sequence[Tensor]:
-        return [_losses(packed_logits(self.model, batch), batch.target).sum() / step.labels]
+    def micro_batch_losses(self, batch: Packed, step: Step) -> dict[str, Tensor]:
+        return {"loss": _losses(packed_logits(self.model, batch), batch.target).sum() / step.labels}
 
     def rated_parameters(self) -> list[tuple[float, nn.Parameter]]:
-        settings, words = self.settings, self.model.get_input_embeddings().weight
+        settings, embeddings = self.config.optim, self.model.get_input_embeddings().weight
         old = [
-            (settings.word_lr if p is words else settings.lr, p) for p in self.model.base_model.parameters()
+            (settings.word_lr if p is embeddings else settings.lr, p)
+            for p in self.model.base_model.parameters()
         ]
         new = [(settings.new_lr, p) for p in self.model.classifier.parameters()]
         return [(rate, parameter) for rate, parameter in old + new if parameter.requires_grad]

@@ -1,6 +1,6 @@
 """The loss over the vocabulary, in one product and little memory.
 
-Dimensions: Y predicted tokens, W width, V vocabulary.
+Dimensions: Y predicted tokens, H hidden size, V vocabulary.
 """
 
 from typing import Any
@@ -13,31 +13,35 @@ from pame.cpu import project
 SOFTMAX_ROWS_CPU = 16  # so that their fp32 copy stays in the processor's cache
 
 
-def vocabulary_losses(states: Tensor, words: Tensor, targets: Tensor) -> Tensor:
-    """The cross-entropy [Y] of `states` [Y, W] @ `words` [V, W], in fp32."""
+def vocabulary_losses(states: Tensor, embeddings: Tensor, targets: Tensor) -> Tensor:
+    """The cross-entropy [Y] of `states` [Y, H] @ `embeddings` [V, H], in fp32."""
     if torch.is_autocast_enabled(device := states.device.type):
         dtype = torch.get_autocast_dtype(device)
-        states, words = states.to(dtype), words.to(dtype)
+        states, embeddings = states.to(dtype), embeddings.to(dtype)
     with torch.autocast(device, enabled=False):
-        return _VocabularyLosses.apply(states, words, targets)
+        return _VocabularyLosses.apply(states, embeddings, targets)
 
 
 class _VocabularyLosses(torch.autograd.Function):
     """The logits [Y, V] are overwritten by their gradient, where autograd makes more tensors that large."""
 
     @staticmethod
-    def forward(ctx: Any, states: Tensor, words: Tensor, targets: Tensor) -> Tensor:
-        logits, losses = project(states, words), []
+    def forward(ctx: Any, states: Tensor, embeddings: Tensor, targets: Tensor) -> Tensor:
+        logits, losses = project(states, embeddings), []
         rows = SOFTMAX_ROWS_CPU if logits.is_cpu else max(1, len(logits))
         for part, target in zip(logits.split(rows), targets[:, None].split(rows), strict=True):
             logs = part.float().log_softmax(1)
             losses.append(-logs.gather(1, target)[:, 0])
             if any(ctx.needs_input_grad):
                 part.copy_(logs.exp_().scatter_(1, target, (-losses[-1][:, None]).expm1()))
-        ctx.save_for_backward(states, words, logits)
+        ctx.save_for_backward(states, embeddings, logits)
         return torch.cat(losses)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
-        (states, words, slopes), scale = ctx.saved_tensors, gradients[0][:, None]
-        return (scale * (slopes @ words)).to(states.dtype), slopes.T @ (scale * states).to(states.dtype), None
+        (states, embeddings, slopes), scale = ctx.saved_tensors, gradients[0][:, None]
+        return (
+            (scale * (slopes @ embeddings)).to(states.dtype),
+            slopes.T @ (scale * states).to(states.dtype),
+            None,
+        )

@@ -7,8 +7,6 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
 
-from pame.training.stepping import VALID_LOSS, SteppingModule
-
 
 class Progress(ProgressBar):
     def __init__(self) -> None:
@@ -39,9 +37,6 @@ class Progress(ProgressBar):
     def on_test_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._open("Evaluating", sum(trainer.num_test_batches))
 
-    def on_predict_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._open("Answering", trainer.num_predict_batches[0])
-
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any) -> None:
         self.bar.set_postfix(epoch=trainer.current_epoch + 1, loss=outputs["loss"].item(), refresh=False)
         self.bar.update()
@@ -49,17 +44,15 @@ class Progress(ProgressBar):
     def on_test_batch_end(self, *_: Any, **__: Any) -> None:
         self.bar.update()
 
-    on_predict_batch_end = on_test_batch_end
-
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         if not self.is_shown:
             return
-        figures = cast(SteppingModule, module).figures
-        names = [VALID_LOSS, *(name for name in figures if not name.endswith("loss"))]
+        figures = cast(Any, module).figures
+        names = [name for name in figures if not name.endswith("_loss") or name == "valid_loss"]
         shown = (f"{name.removeprefix('valid_')} {figures[name]:.4g}" for name in names)
         tqdm.write(f"Step {trainer.global_step}, validation: {', '.join(shown)}", file=sys.stderr)
 
     def on_train_end(self, *_: Any, **__: Any) -> None:
         self.bar.close()
 
-    on_test_end = on_predict_end = on_exception = on_train_end
+    on_test_end = on_exception = on_train_end

@@ -1,0 +1,41 @@
+"""What earlier releases stored -> the newest format, as it is read. No other module knows an older one.
+
+Format 1 of `last.ckpt` is Lightning's own checkpoint at an epoch's end, which has today's keys and more. A
+setting that a stored config or manifest lacks takes its default, which is how that release behaved.
+"""
+
+from collections.abc import Callable
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from pame.config import Config, DataConfig, file_layers, merge
+from pame.data_modules.terms import UNRECORDED, corpus_entry
+
+
+def migrate_manifest(manifest: dict[str, Any], folder: Path) -> dict[str, Any]:
+    if manifest["format"] == 1:
+        # Its recorded replies can then be made again.
+        return {"vision": None} | manifest | {"draws_by_id": True, "corpora": _corpora_of_run(folder.parent)}
+    return manifest
+
+
+def migrate_record(record: dict[str, Any]) -> dict[str, Any]:
+    """`run.json`. None stands for what is not known."""
+    return {"data": None, "precision": None, "id": None, "module": None} | record
+
+
+def keep_former_batch(config: Config, continues: Callable[[Config], bool]) -> None:
+    """A run of format 1 pretrained with the general default, and its command has to continue it."""
+    former = deepcopy(config)
+    former.data.batch_size = DataConfig.batch_size
+    if continues(former):
+        config.data.batch_size = former.data.batch_size
+
+
+def _corpora_of_run(folder: Path) -> list[str]:
+    """The run, if it is still around the model, knows the last one."""
+    if not all((folder / name).exists() for name in ("run.json", "config.yaml")):
+        return [UNRECORDED]
+    config = merge(file_layers(str(folder / "config.yaml")))
+    return [*[UNRECORDED] * bool(config.init_from), corpus_entry(config.data.name)]
