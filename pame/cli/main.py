@@ -13,6 +13,7 @@ from pame.cli import (
     data,
     doctor,
     judge,
+    labellers,
     personality,
     raters,
     report,
@@ -43,6 +44,7 @@ app.add_typer(raters.empathy, name="empathy")
 app.add_typer(raters.acts, name="acts")
 app.add_typer(survey.app, name="survey")
 app.add_typer(personality.app, name="personality")
+app.add_typer(labellers.app, name="labellers")
 
 
 def main() -> None:

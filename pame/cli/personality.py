@@ -28,13 +28,16 @@ def train(
     ),
     seed: Annotated[int, typer.Option(min=0, help="Decides which users are held out.")] = 0,
     mask: Annotated[bool, typer.Option(help="Hide type and function names, which give it away.")] = True,
+    half: Annotated[
+        int | None, typer.Option(min=1, max=2, help="Use only this half of the users, as --seed deals them.")
+    ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the weights at --out.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
     """Train on four fifths of the users, and print the figures on the rest."""
     from pame.personality import training
 
-    report = training.train(csv, out, seed=seed, masked=mask, overwrite=overwrite)
+    report = training.train(csv, out, seed=seed, masked=mask, overwrite=overwrite, half=half)
     if as_json:
         print(json.dumps(asdict(report)))
     else:

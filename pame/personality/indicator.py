@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from importlib.resources import as_file, files
 from itertools import islice, product
 from pathlib import Path
@@ -13,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from pame.dialogue import AXES
-from pame.errors import UserError
+from pame.errors import UserError, suggest
 from pame.io.atomic import replacing
 from pame.personality.calibration import Calibration
 from pame.personality.scorer import Scorer
@@ -21,6 +22,7 @@ from pame.personality.words import BUCKETS, buckets
 
 FORMAT = "pame-indicator"
 VERSION = 1  # covers the tensors, and how words.py splits, masks and hashes
+HALVES = ("first_half", "second_half")
 _CURE = "Write the file with `pame personality train`."
 
 
@@ -90,6 +92,15 @@ class Indicator:
         idf[tensors["buckets"]], weights[:, tensors["buckets"]] = tensors["idf"], tensors["weights"]
         calibration = Calibration(tensors["knots"], tensors["slopes"], tensors["offsets"])
         return cls(Scorer(idf, weights), calibration, bool(tensors["masked"]))
+
+    @staticmethod
+    @cache
+    def shipped(name: str) -> "Indicator":
+        """One of two that learnt from different users, so that one can check what the other labelled."""
+        if name not in HALVES:
+            raise UserError(f"No indicator named {name!r} ships with PAME. {suggest(name, HALVES)}")
+        with as_file(files("pame.personality") / f"{name}.safetensors") as path:
+            return Indicator.load(path)
 
 
 def _read_tensors(path: Path) -> dict[str, np.ndarray]:

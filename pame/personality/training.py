@@ -7,7 +7,7 @@ from pathlib import Path
 from pame.errors import UserError
 from pame.personality.fitting import fit
 from pame.personality.measuring import LENGTHS, Figures, measure
-from pame.personality.users import read_users, splits
+from pame.personality.users import halves, read_users, splits
 
 log = logging.getLogger(__name__)
 
@@ -22,13 +22,25 @@ class Report:
     held_out: list[Figures]
 
 
-def train(table: Path, out: Path, *, seed: int = 0, masked: bool = True, overwrite: bool = False) -> Report:
-    """Fit on four fifths of the users, measure on the rest, and save the weights that were measured."""
+def train(
+    table: Path,
+    out: Path,
+    *,
+    seed: int = 0,
+    masked: bool = True,
+    overwrite: bool = False,
+    half: int | None = None,
+) -> Report:
+    """Fit on four fifths of the users, measure on the rest, and save the weights that were measured.
+
+    With `half`, 1 or 2, the users are only that half of the table's.
+    """
     if out.is_dir():
         raise UserError(f"{out} is a folder. Give --out a file, such as {out / 'indicator.safetensors'}.")
     if out.exists() and not overwrite:
         raise UserError(f"{out} exists. Choose another --out, or replace it with --overwrite.")
-    training, held_out = splits(read_users(table, masked), seed)[0]
+    users = read_users(table, masked)
+    training, held_out = splits(halves(users, seed)[half - 1] if half else users, seed)[0]
     log.info("Training on %d users, with %d held out.", len(training), len(held_out))
     try:
         indicator = fit(training, seed, masked)

@@ -55,12 +55,22 @@ def read_users(path: Path, masked: bool = True) -> list[User]:
 
 def splits(users: Sequence[User], seed: int) -> list[tuple[list[User], list[User]]]:
     """For each fifth of the users, the rest and that fifth. Each type is dealt out evenly."""
-    shuffled = [users[index] for index in np.random.default_rng(seed).permutation(len(users))]
-    dealt = sorted(shuffled, key=lambda user: user.type)
+    dealt = _by_type(users, seed)
     return [
         ([user for place, user in enumerate(dealt) if place % PARTS != part], dealt[part::PARTS])
         for part in range(PARTS)
     ]
+
+
+def halves(users: Sequence[User], seed: int) -> tuple[list[User], list[User]]:
+    """Two sets with no user in common. Each type is dealt out evenly."""
+    dealt = _by_type(users, seed)
+    return dealt[::2], dealt[1::2]
+
+
+def _by_type(users: Sequence[User], seed: int) -> list[User]:
+    shuffled = [users[index] for index in np.random.default_rng(seed).permutation(len(users))]
+    return sorted(shuffled, key=lambda user: user.type)
 
 
 def first_letters(users: Sequence[User]) -> np.ndarray:
