@@ -15,6 +15,7 @@ JOB = $(if $(filter-out 0,$(SLURM)),--slurm) $(if $(filter-out 0,$(DRY_RUN)),--d
 	$(call given,PARTITION,partition) $(call given,ACCOUNT,account)
 # Names such as TIME mean other things in a shell's environment.
 given = $(if $(filter command,$(origin $(1))),slurm.$(2)=$($(1)))
+NAMED_RUN = $(if $(filter command environment,$(origin RUN) $(origin DATASET)),"$(RUN)")
 SETTINGS = $(strip $(addprefix -c ,$(CONFIG)) $(VISION) $(ARGS))
 
 .PHONY: help install demo doctor prepare features pretrain finetune evaluate ablate bench generate chat serve raters rewrite test test-gpu test-slow test-slurm test-lavis lint
@@ -40,7 +41,7 @@ $(LAVIS):
 	@$(LAVIS_VENV)/bin/python -m pip install --quiet salesforce-lavis==1.0.2 'numpy<2' torch==2.14.1 torchvision==0.29.1 >&2
 	@touch $@
 
-demo: $(READY) ## Both stages, evaluation and a few replies on small bundled corpora
+demo: $(READY) ## Train the chat recipe on a small bundled corpus, and show a conversation
 	@$(BIN)/pame demo $(SETTINGS)
 
 doctor: $(READY) ## Check the devices, their connection, the data and W&B
@@ -70,11 +71,11 @@ bench: $(READY) ## Time PAME against the usual way, on MELD or its copy in ROOT=
 generate: $(READY) ## Answer the dialogues in FILE=dialogues.jsonl with RUN
 	@$(BIN)/pame generate "$(RUN)" "$(or $(FILE),$(error Name the dialogues with FILE=dialogues.jsonl))" $(ARGS)
 
-chat: $(READY) ## Talk to RUN in the terminal
-	@$(BIN)/pame chat "$(RUN)" $(ARGS)
+chat: $(READY) ## Talk to RUN, or the newest finished run, in the terminal
+	@$(BIN)/pame chat $(NAMED_RUN) $(ARGS)
 
-serve: $(READY) ## Talk to RUN in the browser, at http://127.0.0.1:7860
-	@$(BIN)/pame serve "$(RUN)" $(ARGS)
+serve: $(READY) ## The same in the browser, at http://127.0.0.1:7860
+	@$(BIN)/pame serve $(NAMED_RUN) $(ARGS)
 
 raters: $(READY) ## Train the empathy scorer and the dialog-act classifier, unless they are finished
 	@for rater in empathy acts; do \

@@ -1,21 +1,9 @@
-# What `pame demo` trains on the bundled corpora.
-model:
-  base: distilbert/distilgpt2
-  blocks: 6
-vision:
-  encoder: facebook/dinov2-small
-  frames: 1
+# What `pame demo` adds to `chat` and `cpu`, for the bundled corpus `everyday`.
+init_from: null
 data:
   batch_size: 4
 wandb:
   mode: disabled
 trainer:
+  max_epochs: 1
   val_check_interval: 1.0
-pretrain:
-  data:
-    name: sample_pretrain
-  trainer:
-    max_epochs: 1
-finetune:
-  trainer:
-    max_epochs: 2

@@ -8,12 +8,12 @@ from pame.data_modules.corpus import Corpus
 from pame.data_modules.empathetic_dialogues import EmpatheticDialogues
 from pame.data_modules.iemocap import Iemocap
 from pame.data_modules.meld import Meld
-from pame.data_modules.user_corpus import corpus_at
+from pame.data_modules.user_corpus import EverydayCorpus, corpus_at
 from pame.errors import UserError, suggest
 from pame.io.paths import with_home
 
 PUBLIC = (EmpatheticDialogues.name, Meld.name, Iemocap.name)
-BUNDLED = ("sample", "sample_pretrain")
+BUNDLED = ("everyday", "sample", "sample_pretrain")
 
 
 def is_named(name: str) -> bool:
@@ -44,4 +44,4 @@ def open_corpus(settings: DataConfig, media: bool = True) -> Corpus:
         )
     if root:
         raise UserError(f"data.root (or --root) is only for {', '.join(PUBLIC)}. Leave it out for {name}.")
-    return corpus_at(path, settings)
+    return EverydayCorpus(path) if key == "everyday" else corpus_at(path, settings)

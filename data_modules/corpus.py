@@ -20,6 +20,7 @@ class Corpus(ABC):
     published: Mapping[str, Counts] = {}  # by split, for a public corpus
     media_hint = ""  # how to add clips or images
     names_are_people = True  # a speaker's name means the same person in every dialogue
+    one_party_replies = False  # and so can be a chat template's assistant
     split_is_drawn = False  # by a seed, when the corpus is read
 
     @property

@@ -38,6 +38,7 @@ MERGED_ROWS = re.compile(r"\nhit:\d+_conv:")
 
 
 class EmpatheticDialogues(Corpus):
+    one_party_replies = True
     names_are_people = False
     name = "empatheticdialogues"
     labels = LABELS

@@ -2,15 +2,16 @@
 
 import hashlib
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from lightning.pytorch import LightningDataModule
 
 from pame.config import Config, DataConfig
 from pame.data_modules.corpus import Corpus
 from pame.data_modules.loaders import ScoringLoader, TrainingLoader
-from pame.dialogue import TYPES, Dialogue
-from pame.encoding.tree import Pictures, Tree, TreeEncoder
+from pame.dialogue import TYPES, Controls, Dialogue
+from pame.encoding.tree import Branch, Pictures, Tree, TreeEncoder
 from pame.errors import UserError
 
 
@@ -22,6 +23,17 @@ def training_dialogues(corpus: Corpus, config: Config) -> dict[str, list[Dialogu
         is_subset = at_most is not None and at_most < len(dialogues)
         splits[split] = random.Random(config.seed).sample(dialogues, at_most or 0) if is_subset else dialogues
     return splits
+
+
+def scored_dialogues(corpus: Corpus, split: str, settings: DataConfig) -> list[Dialogue]:
+    """The whole split, or of the test split a part that is the same for every run, whatever its seed."""
+    dialogues, at_most = corpus.read(split), settings.test_dialogues
+    if split != "test" or at_most is None or at_most >= len(dialogues):
+        return dialogues
+    return [
+        dialogues[index]
+        for index in sorted(random.Random(settings.split_seed).sample(range(len(dialogues)), at_most))
+    ]
 
 
 def scored_replies(corpus: Corpus, dialogue: Dialogue, settings: DataConfig) -> list[int]:
@@ -41,13 +53,16 @@ class DialogueDataModule(LightningDataModule):
         pictures: Mapping[str, Pictures],
         encoder: TreeEncoder,
         config: Config,
+        hindsight: Callable[[Branch], Controls] = lambda _: Controls(),
     ) -> None:
+        """`hindsight` gives the controls of the train split's replies."""
         super().__init__()
         self.corpus, self.config, self.encoder = corpus, config, encoder
         self.splits, self.pictures = splits, pictures
         self.trees: dict[str, list[Tree]] = {}
         for split, dialogues in splits.items():
-            self.trees[split] = encoder.encode(dialogues, self._replies, pictures.get(split))
+            encode = partial(encoder.encode, hindsight=hindsight) if split == "train" else encoder.encode
+            self.trees[split] = encode(dialogues, self._replies, pictures.get(split))
             if not any(tree.branches for tree in self.trees[split]):
                 raise UserError(f"{corpus.name}: the {split} split has no reply. A dialogue needs two turns.")
 

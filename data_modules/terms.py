@@ -20,6 +20,7 @@ _KNOWN = {
         "Busso et al. 2008",
         "Licensed by USC on request. See your licence before you share.",
     ),
+    "everyday": ("everyday", *_BUNDLED),
     "sample": ("sample", *_BUNDLED),
     "sample_pretrain": ("sample_pretrain", *_BUNDLED),
     UNRECORDED: (

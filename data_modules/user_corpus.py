@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
 
-from pame.config import DataConfig
+from pame.config import ColumnsConfig, DataConfig
 from pame.data_modules.corpus import Corpus, known_split
 from pame.dialogue import SPLITS, Dialogue
 from pame.errors import UserError, suggest
@@ -129,3 +129,17 @@ def _file(folder: Path, split: str) -> Path:
             "(or --root) at the folder."
         )
     return found[0]
+
+
+class EverydayCorpus(SplitCorpus):
+    """The demo's, in which a friend answers a user's news."""
+
+    one_party_replies, names_are_people = True, False
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(
+            folder.name, lambda split: read_placed_dialogues(_file(folder, split), ColumnsConfig()), folder
+        )
+
+    def replies(self, dialogue: Dialogue) -> list[int]:
+        return list(range(1, len(dialogue.turns), 2))

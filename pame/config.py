@@ -1,6 +1,7 @@
 """Typed settings, each with its default, and the merging of files and `key=value` overrides into them."""
 
 import io
+import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from difflib import get_close_matches
 from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any, cast
 
@@ -29,6 +31,7 @@ class ColumnsConfig:
     turn: str = "turn"
     emotion: str = "emotion"
     personality: str = "personality"
+    intent: str = "intent"
     media: str = "media"
     media_start: str = "media_start"
     media_end: str = "media_end"
@@ -42,6 +45,7 @@ class DataConfig:
     batch_size: int = 8
     train_dialogues: int | None = None
     valid_dialogues: int | None = None
+    test_dialogues: int | None = None
     speaker_changes_only: bool = False
     clips: str | None = None
     iemocap_classes: int = 6
@@ -66,6 +70,10 @@ class VisionConfig:
 @dataclass
 class ModelConfig:
     base: str = "openai-community/gpt2"
+    lora_rank: int | None = None
+    chat_template: bool = False
+    system_prompt: str | None = None
+    control_dropout: float = 0.25
     blocks: int = 24
     positions: int | None = None
     speakers: int = 16
@@ -85,7 +93,16 @@ class ModelConfig:
 
 
 # A run that starts from another has no choice in these.
-INHERITED = ("base", "blocks", "positions", "speakers", "random_width", "random_heads")
+INHERITED = (
+    "base",
+    "lora_rank",
+    "chat_template",
+    "blocks",
+    "positions",
+    "speakers",
+    "random_width",
+    "random_heads",
+)
 
 
 @dataclass
@@ -106,6 +123,14 @@ class DecodeConfig:
     top_p: float = 0.8
     temperature: float = 1.0
     max_steps: int = 30
+    min_steps: int = 1
+    top_k: int = 0
+    num_beams: int = 1
+    length_penalty: float = 1.0
+    repetition_penalty: float = 1.0
+    no_repeat_ngram_size: int = 0
+    guidance: float = 1.0
+    emotion_threshold: float = 0.5
     batch_size: int = 32
 
 
@@ -179,14 +204,16 @@ _RANGES = {
     (1, math.inf): """data.batch_size data.train_dialogues data.valid_dialogues vision.batch_size
         vision.workers model.blocks model.speakers model.random_width model.random_heads model.visual_width
         optim.patience decode.max_steps decode.batch_size checkpoint.every_steps hardware.pass_tokens
-        slurm.nodes slurm.cpus""",
+        slurm.nodes slurm.cpus data.test_dialogues model.lora_rank decode.min_steps""",
     (0, math.inf): """optim.lr optim.word_lr optim.new_lr optim.weight_decay optim.reply_weight
-        optim.emotion_weight wandb.samples slurm.gpus slurm.max_requeues""",
+        optim.emotion_weight wandb.samples slurm.gpus slurm.max_requeues decode.top_k
+        decode.no_repeat_ngram_size""",
     (0, 1): """data.valid_share data.test_share model.text_depth model.dropout model.picture_dropout
-        optim.warmup decode.top_p""",
-    (0.01, 100): "decode.temperature",
-    (1, 64): "vision.frames",
-    (1, 16): "vision.grid",
+        optim.warmup decode.top_p model.control_dropout decode.emotion_threshold""",
+    (0.01, 100): "decode.temperature decode.repetition_penalty",
+    (-10, 10): "decode.length_penalty",
+    (1, 64): "vision.frames decode.num_beams",
+    (1, 16): "vision.grid decode.guidance",
     (1, 120): "wandb.timeout",
     (1, 65535): "slurm.save_seconds",
     (32, math.inf): "model.positions",
@@ -207,9 +234,14 @@ def named_configs() -> list[str]:
     return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
 
 
+def _shipped(name: str) -> Traversable | None:
+    file = resources.files("pame.configs") / f"{name}.yaml"
+    return file if re.fullmatch(r"(pairs/)?[\w+]+", name) and file.is_file() else None
+
+
 def file_layers(name: str, stage: str | None = None) -> list[Layer]:
     """A named config or a YAML file: its common settings, then those in its section for `stage`."""
-    source = resources.files("pame.configs") / f"{name}.yaml" if name in named_configs() else Path(name)
+    source = _shipped(name) or Path(name)
     if not source.is_file():
         raise UserError(f"No config or file named '{name}'. {suggest(name, named_configs())}")
     with _blaming(name):
@@ -232,7 +264,8 @@ def override_layers(overrides: Sequence[str]) -> list[Layer]:
         if not isinstance(override, str) or "=" not in override:
             raise UserError(f"'{override}' is not a setting. Write key=value, or -c NAME for a config.")
     with _blaming("command line"):
-        nested = OmegaConf.from_dotlist(list(overrides))
+        overrides = [*map(_quoting_prose, overrides)]
+        nested = OmegaConf.from_dotlist(overrides)
         written = dict(override.split("=", 1) for override in overrides)
         for key, value in flatten(cast(dict, OmegaConf.to_container(nested))).items():
             OmegaConf.update(nested, key, _as_written(key, value, written))
@@ -240,8 +273,15 @@ def override_layers(overrides: Sequence[str]) -> list[Layer]:
 
 
 def given_layers(configs: Sequence[str], overrides: Sequence[str], stage: str | None = None) -> list[Layer]:
-    """A command's `-c` options, then its `key=value` arguments."""
-    return [layer for name in configs for layer in file_layers(name, stage)] + override_layers(overrides)
+    """A command's `-c` options, then its `key=value` arguments.
+
+    Two configs that would overwrite each other are settled by `pairs/A+B.yaml`, after the later one.
+    """
+    layers: list[Layer] = []
+    for place, name in enumerate(configs):
+        pairs = (f"pairs/{'+'.join(sorted([earlier, name]))}" for earlier in configs[:place])
+        layers += [layer for part in (name, *filter(_shipped, pairs)) for layer in file_layers(part, stage)]
+    return layers + override_layers(overrides)
 
 
 def merge(layers: Sequence[Layer]) -> Config:
@@ -258,6 +298,7 @@ def merge(layers: Sequence[Layer]) -> Config:
     with _blaming("settings"):
         config = cast(Config, OmegaConf.to_object(merged))
     _check_ranges(flatten(asdict(config)))
+    _check_recipe(config.model)
     return config
 
 
@@ -276,6 +317,13 @@ def flatten(settings: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in settings.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat
+
+
+def _quoting_prose(override: str) -> str:
+    """In a prompt, a colon or a hash is not YAML."""
+    key, _, value = override.partition("=")
+    is_prose = key == "model.system_prompt" and value != "null"
+    return f"{key}={json.dumps(value, ensure_ascii=False)}" if is_prose else override
 
 
 def _as_written(key: str, value: Any, written: Mapping[str, Any]) -> Any:
@@ -315,6 +363,12 @@ def _check_ranges(values: Mapping[str, Any]) -> None:
     for key, choices in _CHOICES.items():
         if values[key] not in choices:
             raise UserError(f"{key} is {values[key]}, and must be {' or '.join(map(str, choices))}.")
+
+
+def _check_recipe(model: ModelConfig) -> None:
+    for key in ("control_mask", "residual", "personality_mixture") if model.chat_template else ():
+        if getattr(model, key) != getattr(ModelConfig, key):
+            raise UserError(f"model.{key} is a part of the paper's model, which `chat` lacks. Leave out one.")
 
 
 @contextmanager

@@ -72,10 +72,10 @@ def speed_up(model: nn.Module) -> None:
         module.__class__ = faster.get(type(module), type(module))
 
 
-def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float | None = None) -> Tensor:
     """[heads, tokens, features] each. In bf16, plain products train faster than the fused kernel."""
     if not (queries.is_cpu and queries.dtype == torch.bfloat16 and queries.requires_grad):
-        return scaled_dot_product_attention(queries[None], keys[None], values[None], mask)[0]
+        return scaled_dot_product_attention(queries[None], keys[None], values[None], mask, scale=scale)[0]
     keys = keys - keys.detach().mean(1, keepdim=True)  # changes no weight, and keeps scores in bf16's reach
     hidden = torch.zeros_like(mask, dtype=queries.dtype).masked_fill_(~mask, -torch.inf)
-    return ((queries * queries.shape[2] ** -0.5) @ keys.mT).add_(hidden).softmax(2) @ values
+    return ((queries * (scale or queries.shape[2] ** -0.5)) @ keys.mT).add_(hidden).softmax(2) @ values

@@ -1,7 +1,8 @@
 """A conversation as plain data."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 
@@ -26,13 +27,28 @@ class Turn:
     text: str  # never empty, and on one line
     emotion: str | None = None
     media: Media | None = None
-    personality: str | None = None  # one of TYPES
+    personality: str | None = None  # one of TYPES, or some of its letters
+    intent: str | None = None
+
+
+@dataclass(frozen=True)
+class Controls:
+    """What a reply is written under. The first two describe the turn that it answers."""
+
+    emotion: str | None = None
+    personality: str | None = None  # letters, like `persona`
+    intent: str | None = None
+    persona: str | None = None
 
 
 @dataclass(frozen=True)
 class Dialogue:
     id: str
     turns: tuple[Turn, ...]
+    system: str | None = None  # its own system prompt
+    asked: Mapping[str, object] = field(
+        default_factory=dict, hash=False
+    )  # the controls of a new reply, unchecked
 
     @property
     def wording(self) -> str:

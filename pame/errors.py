@@ -10,7 +10,9 @@ SMALLER_MICRO_BATCHES = (
 )
 SMALLER_BATCHES = "Lower decode.batch_size, to 4 say. It changes no figure."
 FEWER_FRAMES = "Lower vision.batch_size."
-SMALLER_MODEL = "Choose a free device with CUDA_VISIBLE_DEVICES, or a smaller model with model.blocks."
+SMALLER_MODEL = (
+    "Choose a free device with CUDA_VISIBLE_DEVICES, or a smaller model with model.blocks or model.base."
+)
 
 
 class UserError(ValueError):

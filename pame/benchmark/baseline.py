@@ -1,16 +1,18 @@
 """`pame baseline`."""
 
 import json
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from tqdm import tqdm
 
 from pame.benchmark.finetuning import finetune_plain
-from pame.benchmark.untrained import majority_class, plain_losses
+from pame.benchmark.untrained import majority_class, plain_losses, templated_losses
 from pame.config import Config
 from pame.data_modules.corpora import open_corpus
 from pame.data_modules.corpus import known_split
-from pame.data_modules.module import scored_replies
+from pame.data_modules.module import scored_dialogues, scored_replies
 from pame.distributed.trainer import check_trainer_keys
 from pame.errors import UserError
 from pame.evaluation.ledger import Ledger
@@ -26,20 +28,26 @@ def baseline(config: Config, split: str, out: Path | None = None, finetune: bool
     if out and (Run(out).record.exists() or find_model(out)):
         raise UserError(f"{out} holds a run, whose figures this would replace. Choose another --out.")
     corpus = open_corpus(config.data, media=False)
-    dialogues = corpus.read(known_split(split))
+    dialogues = scored_dialogues(corpus, known_split(split), config.data)
     labels = majority_class(corpus.read("train"), dialogues)
-    generator, tokenizer = load_base(config.model, as_released=True)
     cost: Figures = {}
     if out:
         (out / split).mkdir(parents=True, exist_ok=True)  # so that a bad --out does not wait for the training
-    if finetune:
-        check_trainer_keys(config.trainer)
-        generator, seconds = finetune_plain(corpus, config, tokenizer, generator.shape)
-        cost = {"training_seconds": round(seconds, 1)}
-    progress = tqdm(dialogues, "Scoring", unit="dialogue", disable=None)
-    losses = plain_losses(
-        generator.eval(), tokenizer, progress, lambda d: scored_replies(corpus, d, config.data)
-    )
+    replies = partial(scored_replies, corpus, settings=config.data)
+    progress = partial(tqdm, dialogues, "Scoring", unit="dialogue", disable=None)
+    if config.model.chat_template and not finetune:
+        losses = templated_losses(corpus, config, progress(), replies)
+    else:
+        generator, tokenizer = load_base(replace(config.model, lora_rank=None), as_released=True)
+        if finetune:
+            if generator.origin:
+                raise UserError(
+                    "--finetune is for GPT-2. Leave it out, or leave out `-c chat` and model.base."
+                )
+            check_trainer_keys(config.trainer)
+            generator, seconds = finetune_plain(corpus, config, tokenizer, generator.shape)
+            cost = {"training_seconds": round(seconds, 1)}
+        losses = plain_losses(generator.eval(), tokenizer, progress(), replies)
     figures = loss_figures(losses) | {"labelled": len(labels)} | values(label_measures(labels)) | cost
     if out:
         Ledger(losses, labels).save(out / split)

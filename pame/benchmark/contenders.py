@@ -7,7 +7,7 @@ a large batch, so that the clock sees the steady state of a long run and not the
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
@@ -25,7 +25,7 @@ from pame.encoding.batch import collate
 from pame.encoding.tokens import Role
 from pame.encoding.tree import Tree
 from pame.inference.answering import Answering
-from pame.inference.decoding import check_room
+from pame.inference.decoding import check_decoding
 from pame.model.backbones.gpt2_weights import random_gpt2
 from pame.model.bundle import Bundle
 from pame.model.network import Network
@@ -85,12 +85,12 @@ def generate_pame(work: Workload) -> Lap:
     """The steps of `pame evaluate`, with emotions predicted, but no reply may end early."""
     config, device = work.config, one_device(work.config).strategy.root_device
     bundle, steps = _pame(work), config.decode.max_steps
-    check_room(bundle.network.to(device).eval(), config.decode)
+    check_decoding(bundle.network.to(device).eval(), config.decode)
 
     def answer(trees: list[Tree]) -> list[list[int]]:
         batches = (share[0].to(device) for share in ScoringLoader(trees, config.decode.batch_size))
-        answerings = (Answering(bundle, batch) for batch in batches)
-        return [ids for each in answerings for ids in each.token_ids(config.decode, config.seed, steps)]
+        answerings = (Answering(bundle, batch, replace(config.decode, min_steps=steps)) for batch in batches)
+        return [ids for each in answerings for ids in each.token_ids(config.seed)]
 
     answer([work.warm_up])
     start = clock(device)

@@ -1,17 +1,25 @@
-"""What a trained model has to beat: plain GPT-2, and always naming the commonest emotion."""
+"""What a trained model has to beat: its untuned base, and always naming the commonest emotion."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 
 import torch
 
+from pame.config import Config
+from pame.data_modules.corpus import Corpus
 from pame.dialogue import Dialogue
+from pame.encoding.batch import collate
+from pame.encoding.chat_tree import ChatHabits
 from pame.encoding.tokenizer import Tokenizer
 from pame.encoding.tree import check_length
 from pame.encoding.windows import cut_windows
 from pame.evaluation.ledger import LabelEntry, ReplyEntry
+from pame.evaluation.tally import Tally
+from pame.inference.answering import Answering
 from pame.model.backbones.base import Backbone
-from pame.model.build import read_plain
+from pame.model.build import from_base, read_plain
 
 
 @torch.inference_mode()
@@ -21,7 +29,7 @@ def plain_losses(
     dialogues: Iterable[Dialogue],
     replies: Callable[[Dialogue], Collection[int]],
 ) -> list[ReplyEntry]:
-    """GPT-2 reads one turn a line, and is scored on the very tokens that PAME is."""
+    """The base reads one turn a line, and is scored on the very tokens that PAME is."""
     entries, positions = [], generator.shape.max_positions
     for dialogue in dialogues:
         turns, scored = tokenizer.encode([turn.text for turn in dialogue.turns]), replies(dialogue)
@@ -32,12 +40,32 @@ def plain_losses(
             for index in range(window.start, min(window.stop + 1, len(turns))):
                 if index > window.first_scored and index in scored:
                     spans[index] = (len(ids), len(ids) + len(turns[index]) + 1)
-                ids += [*turns[index], tokenizer.end]
+                ids += [*turns[index], tokenizer.marks.separator]
             states, targets = read_plain(generator, [ids])[0], torch.tensor(ids)
             for index, (start, stop) in spans.items():
                 loss = generator.token_losses(states[start - 1 : stop - 1], targets[start:stop]).sum()
                 entries.append(ReplyEntry.of(dialogue, index, loss.item(), stop - start))
     return entries
+
+
+@torch.inference_mode()
+def templated_losses(
+    corpus: Corpus,
+    config: Config,
+    dialogues: Iterable[Dialogue],
+    replies: Callable[[Dialogue], Collection[int]],
+) -> list[ReplyEntry]:
+    """The base under its chat template and the system prompt, with no control."""
+    bundle, tally = (
+        from_base(replace(config.model, lora_rank=None, personality=False), corpus.labels),
+        Tally(),
+    )
+    bundle.habits = ChatHabits(names_speakers=not corpus.one_party_replies)
+    without_emotion = replace(config.decode, emotion_threshold=math.inf)
+    for dialogue in dialogues:
+        if trees := bundle.encoder.encode([dialogue], replies):
+            tally.score(Answering(bundle, collate(trees), without_emotion))
+    return tally.ledger.replies
 
 
 def majority_class(train: Sequence[Dialogue], scored: Sequence[Dialogue]) -> list[LabelEntry]:

@@ -15,12 +15,19 @@ from pame.cli.model_options import Cache, RewriterOptions, with_rewriter_options
 from pame.errors import UserError, needing_extra
 
 if TYPE_CHECKING:
+    from pame.inference.responder import Responder
     from pame.rewriting.rewrite import Rewrite
 
 log = logging.getLogger(__name__)
 app = typer.Typer()
 
 Device = Annotated[str | None, typer.Option(help="Such as cpu or cuda:1. Default: a GPU if there is one.")]
+OptionalModel = Annotated[
+    str | None,
+    typer.Argument(
+        help="A run, a model/ folder or a Hub id. Default: the newest finished run in checkpoints/."
+    ),
+]
 NONE_GIVEN = RewriterOptions()
 
 
@@ -61,18 +68,17 @@ def generate(
 
 
 @app.command()
-def chat(run: Model, overrides: Overrides = None, device: Device = None) -> None:
+def chat(run: OptionalModel = None, overrides: Overrides = None, device: Device = None) -> None:
     """Talk to a model in the terminal."""
     from pame.frontends.chat import Chat
-    from pame.inference.responder import Responder
 
-    Chat(Responder.load(run, *overrides or (), device=device)).run()
+    Chat(_responder(run, overrides, device)).run()
 
 
 @app.command()
 @with_rewriter_options
 def serve(
-    run: Model,
+    run: OptionalModel = None,
     overrides: Overrides = None,
     host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in, with no login.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 7860,
@@ -83,12 +89,24 @@ def serve(
     os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
     with needing_extra("web"):
         from pame.frontends.web import server
-    from pame.inference.responder import Responder
 
     rewriter = rewriting.rewriter(cache=False)
     with server.listen(host, port) as listener:
-        responder = Responder.load(run, *overrides or (), device=device)
+        responder = _responder(run, overrides, device)
         if not ip_address(listener.getsockname()[0]).is_loopback:
             log.warning("Warning: everyone who can reach %s can use the model. There is no login.", host)
         log.info("Ctrl-C stops the server.")
         server.serve(responder, rewriter, listener, lambda address: print(address, flush=True))
+
+
+def _responder(run: str | None, overrides: list[str] | None, device: str | None) -> "Responder":
+    from pame.inference.responder import Responder
+    from pame.runs.run import newest_run
+
+    settings = overrides or []
+    if run is not None and "=" in run and not Path(run).exists():
+        run, settings = None, [run, *settings]
+    if run is None:
+        run = str(newest_run(Path("checkpoints")))
+        log.info("Answering with %s, the newest finished run.", run)
+    return Responder.load(run, *settings, device=device)

@@ -10,14 +10,14 @@ from pame.errors import UserError
 
 Dataset = Annotated[
     str,
-    typer.Argument(help="meld, iemocap, empatheticdialogues, sample, or your own corpus's folder or file."),
+    typer.Argument(help="meld, iemocap, empatheticdialogues, everyday, or your own corpus's folder or file."),
 ]
 Model = Annotated[str, typer.Argument(help="A run, a model/ folder or a Hugging Face Hub id.")]
 Root = Annotated[Path | None, typer.Option(help="Your copy of a public corpus. The same as data.root=PATH.")]
 Configs = Annotated[
     list[str] | None,
     typer.Option(
-        "--config", "-c", metavar="NAME|FILE", help="cpu, paper, tiny, an ablation, or a YAML file."
+        "--config", "-c", metavar="NAME|FILE", help="chat, cpu, paper, tiny, an ablation, or a YAML file."
     ),
 ]
 Overrides = Annotated[

@@ -30,7 +30,7 @@ RunFolder = Annotated[Path, typer.Argument(help="A run's folder, such as checkpo
 def pretrain(
     overrides: Overrides = None, config: Configs = None, slurm: Slurm = False, dry_run: DryRun = False
 ) -> None:
-    """Train on EmpatheticDialogues, starting from GPT-2. Prints the run's folder."""
+    """Train on EmpatheticDialogues, starting from model.base. Prints the run's folder."""
     _train(("pretrain", None, config or [], overrides or []), slurm, dry_run)
 
 
@@ -110,7 +110,7 @@ def baseline(
         bool, typer.Option("--finetune", help="First fine-tune GPT-2 the usual way, on padded rows.")
     ] = False,
 ) -> None:
-    """Score plain GPT-2 and the majority class as `evaluate` scores a run."""
+    """Score the untuned base model and the majority class as `evaluate` scores a run."""
     settings = merge([*file_layers("finetune"), *corpus_layers(dataset, None, config, overrides)])
     from pame.benchmark.baseline import baseline
 
@@ -121,19 +121,10 @@ def baseline(
 def demo(
     overrides: Overrides = None,
     config: Configs = None,
-    folder: Annotated[Path, typer.Option("--dir", help="Where the two runs go.")] = Path("checkpoints/demo"),
+    folder: Annotated[Path, typer.Option("--dir", help="Where the run goes.")] = Path("checkpoints/demo"),
 ) -> None:
-    """Pretrain, fine-tune, evaluate and answer, on small bundled corpora, in a few minutes."""
+    """Train the `chat` recipe on a small bundled corpus, and show a conversation, in a few minutes."""
     from pame.training.demo import demo
 
-    figures, replies = demo(folder, config or (), overrides or ())
-    shown = ("ppl", "dist1", "dist2", "emotion_accuracy")
-    print("Test split:", ", ".join(f"{name} {figures[name]:.1f}" for name in shown))
-    print("This shows the steps, not the quality: the corpora are tiny and model-written,")
-    print("and each face is drawn from its turn's label.")
-    for dialogue, reply in replies:
-        turn = dialogue.turns[-1]
-        print(f"\n{turn.speaker}: {turn.text}\n  picture {turn.media and turn.media.path}")
-        print(f"  emotion {reply.emotion}, personality {reply.personality}")
-        print(f"PAME: {reply.text}")
-    print(f"\nTo try your own lines, edit and run: pame generate {folder}/finetune {folder}/openings.jsonl")
+    for line in demo(folder, config or (), overrides or ()):
+        print(line, flush=True)

@@ -27,7 +27,7 @@ class Batch:
 
     def to(self, device: torch.device) -> "Batch":
         return Batch(
-            Tokens(*(column.to(device) for column in vars(self.tokens).values())),
+            self.tokens.to(device),
             self.personality.to(device),
             self.type_chances.to(device),
             self.label.to(device),
@@ -46,8 +46,9 @@ def collate(trees: Sequence[Tree]) -> Batch:
     for number, tree in enumerate(trees):
         first = len(label)
         ids, position, speaker, role, turn, target = torch.from_numpy(tree.rows).long().T
-        parts.append(Tokens(ids, position, speaker, role, torch.full_like(ids, number), turn + first, target))
-        branches += [replace(branch, turn=branch.turn + first) for branch in tree.branches]
+        zeros = torch.zeros_like(ids)
+        parts.append(Tokens(ids, position, speaker, role, zeros + number, turn + first, target, zeros))
+        branches += [replace(branch, turn=branch.turn + first, tree=number) for branch in tree.branches]
         label += tree.labels
         for encoded in tree.turns:
             personality.append(encoded.personality)

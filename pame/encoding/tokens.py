@@ -11,6 +11,7 @@ NONE = -1  # no target, label or picture
 
 
 class Role(IntEnum):
+    MARKUP = -1  # of a chat template, in the trunk
     BOS = 0
     TRUNK_PERSONALITY = 1
     TRUNK_TEXT = 2
@@ -18,6 +19,7 @@ class Role(IntEnum):
     BRANCH_EMOTION = 4
     BRANCH_START = 5  # predicts the reply's first word, which the controls cannot: they do not see the trunk
     BRANCH_TEXT = 6
+    BRANCH_PROMPT = 7  # a chat template's markup and the controls as words, before BRANCH_START
 
 
 @dataclass
@@ -31,6 +33,7 @@ class Tokens:
     tree: Tensor
     turn: Tensor  # numbered through the batch; for a branch, the turn that it answers
     target: Tensor
+    branch: Tensor  # tells apart several that answer one turn, as beams do
 
     def __len__(self) -> int:
         return len(self.id)
@@ -51,5 +54,22 @@ class Tokens:
         return (self.role == Role.TRUNK_TEXT) | (self.role >= Role.BRANCH_START)
 
     @property
+    def is_tip(self) -> Tensor:
+        """Whether a reply's next token follows it."""
+        return (self.role == Role.BRANCH_START) | (self.role == Role.BRANCH_TEXT)
+
+    def to(self, device: torch.device) -> "Tokens":
+        return Tokens(*(column.to(device) for column in vars(self).values()))
+
+    @property
     def is_personality(self) -> Tensor:
         return (self.role == Role.TRUNK_PERSONALITY) | (self.role == Role.BRANCH_PERSONALITY)
+
+
+def plain_tokens(texts: Sequence[Sequence[int]]) -> Tokens:
+    """Each run of ids as a tree of its own, with no branch or control."""
+    ids = torch.tensor([token for text in texts for token in text])
+    position = torch.cat([torch.arange(len(text)) for text in texts])
+    number = (position == 0).cumsum(0) - 1
+    unused = torch.zeros_like(ids)
+    return Tokens(ids, position, unused, unused + Role.TRUNK_TEXT, number, number, unused, unused)

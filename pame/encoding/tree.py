@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from pame.dialogue import Dialogue
+from pame.dialogue import Controls, Dialogue
 from pame.encoding.tokenizer import Tokenizer
 from pame.encoding.tokens import NONE, Role
 from pame.encoding.windows import Window, cut_windows, longest_turn
@@ -25,6 +25,9 @@ from pame.personality.speakers import speaker_types
 # Reads a turn's [tokens, width] visual features. They stay on disk until a batch needs them.
 Picture = Callable[[], Tensor]
 Pictures = Callable[[Dialogue, int], Picture | None]
+Row = tuple[int, int, int, int, int, int]  # id, position, speaker, role, turn, target
+Trunk = list[list[tuple[int, Role]]]  # the tokens of each turn
+NEW_REPLIERS = ("PAME", "Listener")  # the first that the last speaker does not have
 
 
 @dataclass
@@ -41,11 +44,20 @@ class Branch:
     dialogue: Dialogue
     answers: int  # the index, in the dialogue, of the turn that it answers
     turn: int  # the same turn's index in its tree, and later in its batch
+    fork: int  # the position of its first token
+    replier: str
+    speakers: tuple[int, int]  # the numbers of who is answered, and of the replier
+    tree: int = 0  # in its batch
     draw: str = ""  # with the seed, it decides the random numbers of a sampled reply
 
     @property
     def id(self) -> str:
         return f"{self.dialogue.id}:{self.answers + 1}"
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it has no reference."""
+        return self.answers + 1 == len(self.dialogue.turns)
 
     @property
     def reference(self) -> str:
@@ -80,8 +92,20 @@ def check_length(dialogue: Dialogue, index: int, ids: Sequence[int], positions: 
         )
 
 
+def replier_of(dialogue: Dialogue, answers: int) -> str:
+    """The true next speaker, else the one asked for, else the latest other one, else a new one."""
+    if answers + 1 < len(dialogue.turns):
+        return dialogue.turns[answers + 1].speaker
+    speakers = [turn.speaker for turn in reversed(dialogue.turns)]
+    if asked := " ".join(str(dialogue.asked.get("replier", "")).split()):
+        return next((name for name in speakers if name.casefold() == asked.casefold()), asked)
+    return next(name for name in (*speakers, *NEW_REPLIERS) if name.casefold() != speakers[0].casefold())
+
+
 @dataclass
 class TreeEncoder:
+    """In the paper's layout."""
+
     tokenizer: Tokenizer
     indicator: Indicator
     labels: Sequence[str]
@@ -96,10 +120,11 @@ class TreeEncoder:
         replies: Callable[[Dialogue], Collection[int]],
         pictures: Pictures | None = None,
         asked: Counter[str] | None = None,
+        hindsight: Callable[[Branch], Controls] = lambda _: Controls(),
     ) -> list[Tree]:
         """Trees with a branch for each turn in `replies`. An index past the end asks for a new reply.
 
-        Calls that share `asked` draw their random numbers as one call would.
+        Calls that share `asked` draw their random numbers as one call would. `hindsight` is for training.
         """
         ids = iter(self.tokenizer.encode([turn.text for dialogue in dialogues for turn in dialogue.turns]))
         trees: list[Tree] = []
@@ -109,14 +134,50 @@ class TreeEncoder:
             first = len(trees)
             turns = list(self._turns(dialogue, ids, types, pictures))
             answered = {reply - 1 for reply in replies(dialogue)}
-            for start, first_scored, stop in cut_windows([len(turn.ids) for turn in turns], self.positions):
+            windows, trunk_of = self._plan(dialogue, turns, answered)
+            for start, first_scored, stop in windows:
                 # Closing turns that are neither answered nor labelled would be read for nothing.
                 while stop > first_scored and stop - 1 not in answered and turns[stop - 1].label == NONE:
                     stop -= 1
                 if stop > first_scored:
-                    trees.append(self._tree(dialogue, turns, Window(start, first_scored, stop), answered))
+                    window = Window(start, first_scored, stop)
+                    trees.append(self._tree(dialogue, turns, window, trunk_of(window), answered, hindsight))
             self._name_draws(dialogue, [branch for tree in trees[first:] for branch in tree.branches], asked)
         return trees
+
+    def branch_rows(self, branch: Branch, controls: Controls, reply: str | None) -> list[Row]:
+        """Without a `reply`, up to the token that predicts its first."""
+        marker, (speaker, replier) = self.tokenizer.marks.separator, branch.speakers
+        prompt = [(marker, speaker, Role.BRANCH_PERSONALITY), (marker, speaker, Role.BRANCH_EMOTION)]
+        ids = None if reply is None else self.tokenizer.encode([reply])[0]
+        return self._with_reply(branch, [*prompt, (marker, replier, Role.BRANCH_START)], ids)
+
+    def _with_reply(
+        self, branch: Branch, prompt: list[tuple[int, int, Role]], ids: list[int] | None
+    ) -> list[Row]:
+        tokens = prompt + [(token, prompt[-1][1], Role.BRANCH_TEXT) for token in ids or ()]
+        targets = [NONE] * (len(prompt) - 1) + ([NONE] if ids is None else [*ids, self.tokenizer.end])
+        return [
+            (token, branch.fork + step, speaker, role, branch.turn, target)
+            for step, ((token, speaker, role), target) in enumerate(zip(tokens, targets, strict=True))
+        ]
+
+    def _plan(
+        self, dialogue: Dialogue, turns: Sequence[EncodedTurn], answered: Collection[int]
+    ) -> tuple[list[Window], Callable[[Window], Trunk]]:
+        """The dialogue's windows, and how to lay out the trunk of one."""
+
+        def trunk_of(window: Window) -> Trunk:
+            marker = self.tokenizer.marks.separator
+            trunk: Trunk = []
+            for turn in turns[window.start : window.stop]:
+                # The line break is text, so that later turns see it, which they do not the personality.
+                text = [(token, Role.TRUNK_TEXT) for token in [marker] * bool(trunk) + turn.ids]
+                root = [] if trunk else [(self.tokenizer.bos, Role.BOS)]
+                trunk.append([*root, (marker, Role.TRUNK_PERSONALITY), *text])
+            return trunk
+
+        return cut_windows([len(turn.ids) for turn in turns], self.positions), trunk_of
 
     def _name_draws(self, dialogue: Dialogue, branches: Sequence[Branch], asked: Counter[str]) -> None:
         """After the words so far, so that a reply is the same under any id. Asked again, they draw anew."""
@@ -153,32 +214,30 @@ class TreeEncoder:
                 picture=pictures(dialogue, index) if pictures else None,
             )
 
-    def _tree(self, dialogue: Dialogue, turns: list[EncodedTurn], window: Window, answered: set[int]) -> Tree:
-        marker = self.tokenizer.end
-        trunk = [(self.tokenizer.bos, 0, turns[window.start].speaker, Role.BOS, 0, NONE)]
-        branch_rows, branches = [], []
-        for local, index in enumerate(range(window.start, window.stop)):
-            speaker = turns[index].speaker
-            trunk.append((marker, len(trunk), speaker, Role.TRUNK_PERSONALITY, local, NONE))
-            # The line break is text, so that later turns see it, which they do not the personality.
-            for token in [marker] * (local > 0) + turns[index].ids:
-                trunk.append((token, len(trunk), speaker, Role.TRUNK_TEXT, local, NONE))
-            if index < window.first_scored or index not in answered:
-                continue
-            branches.append(Branch(dialogue, index, local))
-            if index + 1 < len(turns):
-                responder, ids = turns[index + 1].speaker, turns[index + 1].ids
-                targets = [*ids, marker]
-            else:
-                others = (turn.speaker for turn in reversed(turns) if turn.speaker != speaker)
-                responder, ids, targets = next(others, speaker + 1), [], [NONE]
-            fork = len(trunk)
-            branch_rows.append((marker, fork, speaker, Role.BRANCH_PERSONALITY, local, NONE))
-            branch_rows.append((marker, fork + 1, speaker, Role.BRANCH_EMOTION, local, NONE))
-            for step, (token, target) in enumerate(zip([marker, *ids], targets, strict=True)):
-                role = Role.BRANCH_TEXT if step else Role.BRANCH_START
-                branch_rows.append((token, fork + 2 + step, responder, role, local, target))
-        rows = np.array(trunk + branch_rows, dtype=np.int32)
-        rows[:, 2] %= self.speakers
+    def _tree(
+        self,
+        dialogue: Dialogue,
+        turns: list[EncodedTurn],
+        window: Window,
+        trunk: Trunk,
+        answered: Collection[int],
+        hindsight: Callable[[Branch], Controls],
+    ) -> Tree:
+        numbers = {turn.speaker: encoded.speaker for turn, encoded in zip(dialogue.turns, turns, strict=True)}
+        rows: list[Row] = []
+        branches = []
+        for local, tokens in enumerate(trunk):
+            speaker, first = turns[index := window.start + local].speaker, len(rows)
+            rows += [
+                (token, first + at, speaker, role, local, NONE) for at, (token, role) in enumerate(tokens)
+            ]
+            if index >= window.first_scored and index in answered:
+                replier = replier_of(dialogue, index)
+                speakers = speaker % self.speakers, numbers.get(replier, len(numbers)) % self.speakers
+                branches.append(Branch(dialogue, index, local, len(rows), replier, speakers))
+        for branch in branches:
+            rows += self.branch_rows(branch, hindsight(branch), None if branch.is_new else branch.reference)
+        table = np.array(rows, dtype=np.int32)
+        table[:, 2] %= self.speakers
         start, first_scored, stop = window
-        return Tree(dialogue, rows, turns[start:stop], start, first_scored - start, branches)
+        return Tree(dialogue, table, turns[start:stop], start, first_scored - start, branches)

@@ -19,9 +19,13 @@ def longest_turn(positions: int) -> int:
 
 
 def cut_windows(lengths: Sequence[int], positions: int) -> list[Window]:
-    """Windows that own each turn once. A turn's context depends on no later turn."""
+    """In the paper's layout."""
     room = positions - 1 - BRANCH_HEAD - longest_turn(positions)
-    sizes = [TURN_HEAD + length for length in lengths]
+    return fit_windows([TURN_HEAD + length for length in lengths], room)
+
+
+def fit_windows(sizes: Sequence[int], room: int) -> list[Window]:
+    """Windows that score each turn once. A turn's context depends on no later turn."""
     windows, start, first_scored, used = [], 0, 0, 0
     for index, size in enumerate(sizes):
         if used + size > room:

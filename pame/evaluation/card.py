@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from pame.config import Config, file_layers, flatten, merge
+from pame.config import Config, DecodeConfig, file_layers, flatten, merge
 from pame.data_modules.terms import credit_and_terms
 from pame.dialogue import SPLITS
 from pame.errors import UserError
@@ -25,7 +25,12 @@ from pame.runs.saved_model import find_model, read_manifest
 NAME = "README.md"
 MARK = "<!-- PAME rewrites this card. Delete this line to keep your edits. -->"
 FIGURES = ("ppl", "dist1", "dist2", "emotion_accuracy", "emotion_weighted_f1")
-SCORING_KEYS = ("seed", "decode.top_p", "decode.temperature", "decode.max_steps", "data.speaker_changes_only")
+SCORING_KEYS = (
+    "seed",
+    *(f"decode.{key}" for key in asdict(DecodeConfig()) if key != "batch_size"),
+    "data.speaker_changes_only",
+    "data.test_dialogues",
+)
 INTRODUCTION = """\
 # A PAME model
 
@@ -57,7 +62,12 @@ def write_card(run: Run) -> None:
 
 def _card(run: Run, config: Config, manifest: Mapping[str, Any]) -> str:
     header = {"library_name": "pame", "pipeline_tag": "text-generation", "tags": ["dialogue", "empathy"]}
-    settings = {key: _without_folders(value) for key, value in deciding_settings(config).items()}
+    if is_hub_id(base := manifest["settings"]["base"]) and not manifest["settings"]["random_width"]:
+        header["base_model"] = base
+    settings = {
+        key: value if key == "model.system_prompt" else _without_folders(value)
+        for key, value in deciding_settings(config).items()
+    }
     tables = [_data(manifest), _figures(run, config)]
     return "\n\n".join(
         [
@@ -87,9 +97,25 @@ def _data(manifest: Mapping[str, Any]) -> Table:
         if settings["indicator"]
         else "The terms of the data behind PAME's personality indicator are not confirmed.",
     ]
+    if settings["lora_rank"]:
+        notes.append(
+            f"This folder holds adapters of rank {settings['lora_rank']}, and needs that base unchanged."
+        )
+    if manifest["habits"].get("intents"):
+        notes.append(
+            f"Intents: {', '.join(manifest['habits']['intents'])}. Unless the corpus gave them, its replies' "
+            "intents and personas were model-labelled."
+        )
     if settings.get("personality_history"):
         notes.append("speakers.json holds the training speakers' names, with counts of their hashed words.")
     rows = [[*map(Cell, credit_and_terms(entry))] for entry in manifest["corpora"]]
+    if origin := manifest["backbone"]:
+        terms = (
+            f"Its card states the licence {origin['license']}."
+            if origin["license"]
+            else "See its publisher's."
+        )
+        rows.insert(0, [*map(Cell, (start, "The base model", terms))])
     caption = (
         "In the order of training. The terms of each corpus, and of the base model, bear on the weights."
     )

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers import Logger
 
@@ -23,19 +24,19 @@ from pame.data_modules.in_memory import (
     saved_corpus,
 )
 from pame.data_modules.loaders import ScoringLoader
-from pame.data_modules.module import DialogueDataModule
+from pame.data_modules.module import DialogueDataModule, scored_dialogues
 from pame.dialogue import Dialogue
 from pame.distributed import ranks
 from pame.distributed.launch import SAME_FILES, all_ranks
 from pame.distributed.launchers import APART, launcher_layout
 from pame.distributed.trainer import make_trainer, quiet_lightning
 from pame.encoding.tree import Branch, Tree
-from pame.errors import FEWER_FRAMES, SMALLER_BATCHES, SharedError, UserError, curing_out_of_memory, suggest
+from pame.errors import FEWER_FRAMES, SMALLER_BATCHES, UserError, curing_out_of_memory, suggest
 from pame.evaluation.card import write_card
 from pame.evaluation.module import EvaluationModule
-from pame.evaluation.shuffling import SIGNALS, shuffle_inputs, why_absent
+from pame.evaluation.shuffling import SIGNALS, NothingToShuffle, shuffle_inputs, why_absent
 from pame.features.media import require_most, with_media
-from pame.inference.decoding import check_room
+from pame.inference.loading import load_for_answering
 from pame.inference.pictures import model_store
 from pame.inference.reply import Reply, reply_row
 from pame.io.atomic import write_text
@@ -43,16 +44,12 @@ from pame.io.paths import Name, with_home
 from pame.model.bundle import Bundle
 from pame.runs.held_out import require_held_out
 from pame.runs.run import Run
-from pame.runs.saved_model import load_bundle, read_manifest
+from pame.runs.saved_model import read_manifest
 from pame.runs.settings import inference_config
 
 _DECIDE_FIGURES = ("seed", "data", "decode", "trainer")
 
 log = logging.getLogger(__name__)
-
-
-class NothingToShuffle(SharedError):
-    """The model or the split lacks the signal."""
 
 
 def results_folder(run: Path, split: str, shuffle: str | None = None) -> Path:
@@ -103,12 +100,12 @@ class _Evaluation:
             asked = {"RUN": str(folder), "--split": split, "--shuffle": shuffle}
             ranks.require_same(asked | flatten(asdict(config)), APART)
             with ranks.together():
-                bundle, data = self._prepare()
+                bundle, data = self._prepare(trainer.strategy.root_device)
             ranks.require_same({"the data": data.digest()}, SAME_FILES)
             if shuffle:
                 if reason := why_absent(shuffle, bundle, data.trees[split]):
                     raise NothingToShuffle(f"There is no {shuffle} control for {folder}: {reason}.")
-                shuffle_inputs(shuffle, data.trees[split], config.seed)
+                shuffle_inputs(shuffle, bundle, data.trees[split], config.seed)
             groups: dict[str | None, list[Tree]] = {}
             for tree in data.trees[split]:
                 groups.setdefault(data.corpus.group(tree.dialogue), []).append(tree)
@@ -124,16 +121,20 @@ class _Evaluation:
                     self._log(module.figures)
         return module.figures
 
-    def _prepare(self) -> tuple[Bundle, DialogueDataModule]:
-        run, config, split, bundle = Run(self.folder), self.config, self.split, load_bundle(self.folder)
-        check_room(bundle.network, config.decode)
+    def _prepare(self, device: torch.device) -> tuple[Bundle, DialogueDataModule]:
+        run, config, split, bundle = (
+            Run(self.folder),
+            self.config,
+            self.split,
+            load_for_answering(self.folder, self.config, device),
+        )
         if self.given:
             corpus: Corpus = HeldOutDialogues(self.given)
         elif config.data.name == IN_MEMORY:
             corpus = saved_corpus(run.given_dialogues, config.data)
         else:
             corpus = open_corpus(config.data, media=bundle.network.settings.vision)
-        dialogues = corpus.read(split)
+        dialogues = scored_dialogues(corpus, split, config.data)
         require_held_out(run, split, dialogues)
         if bundle.vision:
             require_most(dialogues)

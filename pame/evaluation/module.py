@@ -9,7 +9,7 @@ from pame.config import Config
 from pame.distributed import ranks
 from pame.encoding.batch import Batch
 from pame.evaluation.metrics import Figures, distinct_figures
-from pame.evaluation.shuffling import shuffled
+from pame.evaluation.shuffling import UNCHANGED, NothingToShuffle, shuffled
 from pame.evaluation.tally import Tally
 from pame.inference.answering import Answering
 from pame.model.bundle import Bundle
@@ -27,26 +27,32 @@ class EvaluationModule(LightningModule):
         self.groups, self.tallies, self.whole = groups, [Tally() for _ in groups], Tally()
         self.figures: dict[str, Any] = {}
         self.shuffle_emotions = shuffle_emotions
-        self.dealt: dict[str, int] = {}  # the emotion that each reply gets in place of its own
+        self.dealt: dict[
+            str, list[float]
+        ] = {}  # the emotions' chances that each reply gets in place of its own
 
     def on_test_start(self) -> None:
         if not self.shuffle_emotions:
             return
-        predicted: dict[str, int] = {}
+        found: dict[str, tuple[list[float], str | None]] = {}
         loaders = self.trainer.test_dataloaders or []
         for batch in (batch for loader in loaders for share in loader for batch in share):
-            emotion = Answering(self.bundle, batch.to(self.device)).context.emotion.tolist()
-            predicted |= {branch.id: emotion[branch.turn] for branch in batch.branches}
-        every = {id: label for part in ranks.gather(predicted) for id, label in part.items()}
-        self.dealt = shuffled(every, self.config.seed)
+            answering = Answering(self.bundle, batch.to(self.device), self.config.decode)
+            parts = zip(batch.branches, answering.emotion_chances, answering.controls(), strict=True)
+            found |= {branch.id: (chances, controls.emotion) for branch, chances, controls in parts}
+        found = {id: pair for part in ranks.gather(found) for id, pair in part.items()}
+        dealt = shuffled(found, self.config.seed)
+        if all(dealt[id][1] == found[id][1] for id in found):
+            raise NothingToShuffle(UNCHANGED.format("emotion"))
+        self.dealt = {id: chances for id, (chances, _) in dealt.items()}
 
     def test_step(self, share: list[Batch], batch_idx: int, dataloader_idx: int = 0) -> None:
         for batch in share:
-            answering, tally = Answering(self.bundle, batch), self.tallies[dataloader_idx]
+            answering, tally = Answering(self.bundle, batch, self.config.decode), self.tallies[dataloader_idx]
             if self.dealt:
-                answering.impose_emotions([self.dealt[branch.id] for branch in batch.branches])
+                answering.emotion_chances = [self.dealt[branch.id] for branch in batch.branches]
             tally.score(answering)
-            replies = answering.replies(self.config.decode, self.config.seed)
+            replies = answering.replies(self.config.seed)
             tally.replies += zip(batch.branches, replies, strict=True)
 
     def on_test_epoch_end(self) -> None:

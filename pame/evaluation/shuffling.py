@@ -5,12 +5,18 @@ from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from pame.encoding.tree import EncodedTurn, Tree
+from pame.errors import SharedError
 from pame.model.bundle import Bundle
 
 SIGNALS = ("personality", "pictures", "emotion")
+UNCHANGED = "Shuffling {} changed no input, so there is nothing to compare."
 
 Key = TypeVar("Key", bound=str | int)
 Value = TypeVar("Value")
+
+
+class NothingToShuffle(SharedError):
+    """The model or the split lacks the signal."""
 
 
 def shuffled(values: Mapping[Key, Value], seed: int) -> dict[Key, Value]:
@@ -30,9 +36,22 @@ def why_absent(signal: str, bundle: Bundle, trees: Sequence[Tree]) -> str:
     return ""
 
 
-def shuffle_inputs(signal: str, trees: Sequence[Tree], seed: int) -> None:
+def shuffle_inputs(signal: str, bundle: Bundle, trees: Sequence[Tree], seed: int) -> None:
     """In place. Pictures move among the turns that have one. Emotions are not inputs, but predicted."""
-    turns = _turns(trees)
+    turns, settings = _turns(trees), bundle.network.settings
+
+    def inputs() -> list[object]:
+        guesses = [turn.personality for turn in turns]
+        read = (
+            "sure_letters"
+            if settings.chat_template
+            else "first_letters"
+            if settings.personality_mixture
+            else "type"
+        )
+        return [*(getattr(guess, read) for guess in guesses), *(turn.picture for turn in turns)]
+
+    before = inputs()
     if signal == "personality":
         for number, guess in shuffled({n: turn.personality for n, turn in enumerate(turns)}, seed).items():
             turns[number].personality = guess
@@ -40,6 +59,8 @@ def shuffle_inputs(signal: str, trees: Sequence[Tree], seed: int) -> None:
         pictures = {number: turn.picture for number, turn in enumerate(turns) if turn.picture}
         for number, picture in shuffled(pictures, seed).items():
             turns[number].picture = picture
+    if signal != "emotion" and inputs() == before:
+        raise NothingToShuffle(UNCHANGED.format(signal))
 
 
 def _turns(trees: Sequence[Tree]) -> list[EncodedTurn]:

@@ -21,7 +21,9 @@ class Tally:
 
     def score(self, answering: Answering) -> None:
         batch, logits, names = answering.batch, answering.emotion_logits, answering.bundle.network.labels
-        for branch, losses in zip(batch.branches, answering.reference_losses(), strict=True):
+        for branch, losses in zip(
+            batch.branches, answering.losses([branch.reference for branch in batch.branches]), strict=True
+        ):
             entry = ReplyEntry.of(branch.dialogue, branch.answers + 1, losses.sum().item(), len(losses))
             self.ledger.replies.append(entry)
         if not names:

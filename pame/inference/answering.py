@@ -1,17 +1,21 @@
 """The one path from trees to replies. Validation, `evaluate`, `generate` and the Python API all take it."""
 
+import random
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import torch
 from torch import Tensor
 
 from pame.config import DecodeConfig
+from pame.dialogue import Controls
 from pame.encoding.batch import Batch, collate
-from pame.encoding.tokens import NONE
+from pame.encoding.tokens import NONE, Tokens
 from pame.encoding.tree import Tree
 from pame.errors import SMALLER_BATCHES, curing_out_of_memory
-from pame.inference.decoding import decoding_steps
+from pame.inference.beams import search_beams
+from pame.inference.controls import read_controls, settle_controls
+from pame.inference.decoding import Decoder, sample
 from pame.inference.reply import Reply
 from pame.inference.trunk_cache import TrunkCache
 from pame.model.bundle import Bundle
@@ -20,80 +24,127 @@ UNFINISHED = "\ufffd "  # what the first bytes of a character decode to, until a
 
 
 class Answering:
-    """A batch whose trunks have been read. References are scored, and replies written, on their cache."""
+    """A batch whose trunks have been read. Any number of replies are scored and written on their cache.
 
-    def __init__(self, bundle: Bundle, batch: Batch, cache: TrunkCache | None = None) -> None:
-        self.bundle, self.batch, network = bundle, batch, bundle.network
+    It lays out the branches anew, so none of the hindsight labels that a tree may hold reaches a result.
+    """
+
+    def __init__(
+        self, bundle: Bundle, batch: Batch, settings: DecodeConfig, cache: TrunkCache | None = None
+    ) -> None:
+        self.bundle, self.batch, self.settings, network = bundle, batch, settings, bundle.network
+        # Where there is a reference, a dialogue's keys would describe it.
+        self.asked = [
+            read_controls(bundle, b.dialogue.asked, f"Dialogue {b.dialogue.id}: ") if b.is_new else Controls()
+            for b in batch.branches
+        ]
         self.context, self.emotion_logits = cache.prefill(network, batch) if cache else network.prefill(batch)
         # Counted from the end, as turns that were in the cache have no logits.
         answered = [branch.turn - len(batch.turns) for branch in batch.branches]
-        self.emotion_chances = self.emotion_logits[answered].softmax(1)
+        self.emotion_chances: list[list[float]] = self.emotion_logits[answered].softmax(1).tolist()
 
-    def impose_emotions(self, labels: Sequence[int]) -> None:
-        """One for each branch, in place of the predicted one."""
-        for branch, label in zip(self.batch.branches, labels, strict=True):
-            self.context.emotion[branch.turn] = label
-        self.emotion_chances = torch.eye(len(self.bundle.network.labels))[list(labels)]
+    def controls(self) -> list[Controls]:
+        """What each reply is written under."""
+        speakers = (self.batch.turns[branch.turn].personality for branch in self.batch.branches)
+        parts = zip(self.asked, map(self._perceived_emotion, self.emotion_chances), speakers, strict=True)
+        return [settle_controls(self.bundle, *part) for part in parts]
 
-    def reference_losses(self) -> Sequence[Tensor]:
-        """For each branch, those of its tokens."""
-        tokens = self.batch.tokens
+    def losses(self, replies: Sequence[str]) -> Sequence[Tensor]:
+        """For each branch, those of the tokens of its reply."""
+        if not replies:
+            return []
+        tokens = self._branches([[controls] for controls in self.controls()], replies)
         lengths = tokens.turn[tokens.target != NONE].unique_consecutive(return_counts=True)[1].tolist()
-        return self.bundle.network.score(self.batch, self.context).split(lengths) if lengths else []
+        return self.bundle.network.score(tokens, self.context).split(lengths)
 
-    def token_ids(self, settings: DecodeConfig, seed: int, min_steps: int = 1) -> list[list[int]]:
+    def token_ids(self, seed: int) -> list[list[int]]:
         replies: list[list[int]] = [[] for _ in self.batch.branches]
-        for chosen in self._steps(settings, seed, min_steps):
+        for chosen in self._steps(seed) if replies else ():
             for reply, token in chosen:
                 replies[reply].append(token)
         return replies
 
-    def replies(self, settings: DecodeConfig, seed: int) -> list[Reply]:
-        pairs = zip(self._perceived(), self.token_ids(settings, seed), strict=True)
-        return [replace(reply, text=self.bundle.tokenizer.decode(ids)) for reply, ids in pairs]
+    def replies(self, seed: int) -> list[Reply]:
+        return [*map(self._whole, self._without_text(), self.token_ids(seed))]
 
-    def growing_reply(self, settings: DecodeConfig, seed: int) -> Iterator[Reply]:
+    def growing_reply(self, seed: int) -> Iterator[Reply]:
         """Of the only branch: before its first token, after each, and whole."""
-        [reply], decode = self._perceived(), self.bundle.tokenizer.decode
+        [reply] = self._without_text()
         ids: list[int] = []
         yield reply
-        for chosen in self._steps(settings, seed):
+        for chosen in self._steps(seed):
             ids += [token for _, token in chosen]
-            yield replace(reply, text=decode(ids).rstrip(UNFINISHED))
-        yield replace(reply, text=decode(ids))
+            yield replace(reply, text=self.bundle.tokenizer.decode(ids).rstrip(UNFINISHED))
+        yield self._whole(reply, ids)
 
-    def _steps(self, settings: DecodeConfig, seed: int, least: int = 1) -> Iterator[list[tuple[int, int]]]:
-        network, tokenizer = self.bundle.network, self.bundle.tokenizer
-        return decoding_steps(network, self.batch, self.context, tokenizer, settings, seed, least)
+    def _steps(self, seed: int) -> Iterator[list[tuple[int, int]]]:
+        batch, variants = self.batch, []
+        for branch, asked, controls in zip(batch.branches, self.asked, self.controls(), strict=True):
+            # Guidance strengthens what the user chose, and never a guess.
+            chosen = asked != Controls() or (controls.persona and batch.turns[branch.turn].personality.given)
+            bare = Controls(None if asked.emotion else controls.emotion)
+            variants.append([controls, bare] if chosen and self.settings.guidance > 1 else [controls])
+        trunks, prompts = (
+            batch.tokens[~batch.tokens.in_branch],
+            self._branches(variants, [None] * len(variants)),
+        )
+        decoder = Decoder(
+            self.bundle.network, self.context, trunks, prompts, self.bundle.tokenizer.marks, self.settings
+        )
+        if self.settings.num_beams > 1:
+            yield from search_beams(decoder, len(variants))
+        else:
+            yield from sample(decoder, [random.Random(f"{seed}:{branch.draw}") for branch in batch.branches])
+        self.context.attention.forget_branches()
 
-    def _perceived(self) -> list[Reply]:
-        """Replies without text."""
-        network, emotions, replies = self.bundle.network, self.context.emotion.tolist(), []
-        for branch, chances in zip(self.batch.branches, self.emotion_chances.tolist(), strict=True):
-            turn, label = self.batch.turns[branch.turn], emotions[branch.turn]
-            replies.append(
-                Reply(
-                    text="",
-                    emotion=None if label == NONE else network.labels[label],
-                    personality=turn.personality.type,
-                    emotion_probabilities=dict(zip(network.labels, chances, strict=True)),
-                    personality_probabilities=turn.personality.probabilities,
-                    with_picture=network.settings.vision and turn.picture is not None,
-                )
+    def _branches(self, variants: Sequence[Sequence[Controls]], replies: Sequence[str | None]) -> Tokens:
+        encoder, labels, rows = self.bundle.encoder, self.bundle.network.labels, []
+        for branch, controls, reply in zip(self.batch.branches, variants, replies, strict=True):
+            self.context.emotion[branch.turn] = (
+                labels.index(controls[0].emotion) if controls[0].emotion else NONE
             )
-        return replies
+            for number, variant in enumerate(controls):
+                rows += [(*row, branch.tree, number) for row in encoder.branch_rows(branch, variant, reply)]
+        ids, position, speaker, role, turn, target, tree, number_of = self.batch.label.new_tensor(rows).T
+        return Tokens(ids, position, speaker, role, tree, turn, target, number_of)
+
+    def _perceived_emotion(self, chances: list[float], however_unsure: bool = False) -> str | None:
+        """A model that obeys its controls would obey a wrong guess too, so it gets only a sure one."""
+        network = self.bundle.network
+        least = 0 if however_unsure or not network.settings.chat_template else self.settings.emotion_threshold
+        return network.labels[chances.index(max(chances))] if chances and not max(chances) < least else None
+
+    def _without_text(self) -> Iterator[Reply]:
+        network = self.bundle.network
+        for branch, asked, controls, chances in zip(
+            self.batch.branches, self.asked, self.controls(), self.emotion_chances, strict=True
+        ):
+            turn = self.batch.turns[branch.turn]
+            if asked.emotion:
+                chances = [float(label == asked.emotion) for label in network.labels]
+            yield Reply(
+                text="",
+                emotion=self._perceived_emotion(chances, however_unsure=True),
+                personality=turn.personality.type,
+                emotion_probabilities=dict(zip(network.labels, chances, strict=True)),
+                personality_probabilities=turn.personality.probabilities,
+                with_picture=network.settings.vision and turn.picture is not None,
+                controls={name: value for name, value in asdict(controls).items() if value}
+                | {"replier": branch.replier},
+            )
+
+    def _whole(self, reply: Reply, ids: Sequence[int]) -> Reply:
+        return replace(
+            reply, text=self.bundle.tokenizer.decode(ids), cut_off=len(ids) == self.settings.max_steps
+        )
 
 
 @torch.no_grad()
 @curing_out_of_memory(SMALLER_BATCHES)
-def answer_trees(
-    bundle: Bundle, trees: Sequence[Tree], settings: DecodeConfig, seed: int, emotion: int | None = None
-) -> list[Reply]:
+def answer_trees(bundle: Bundle, trees: Sequence[Tree], settings: DecodeConfig, seed: int) -> list[Reply]:
     """A reply for each branch, on the device where the network is."""
     device, replies = next(bundle.network.parameters()).device, []
     for start in range(0, len(trees), settings.batch_size):
-        answering = Answering(bundle, collate(trees[start : start + settings.batch_size]).to(device))
-        if emotion is not None:
-            answering.impose_emotions([emotion] * len(answering.batch.branches))
-        replies += answering.replies(settings, seed)
+        batch = collate(trees[start : start + settings.batch_size]).to(device)
+        replies += Answering(bundle, batch, settings).replies(seed)
     return replies

@@ -18,7 +18,6 @@ from pame.io.paths import with_home
 from pame.io.text import clean_text
 
 USER = "User"
-OWN_NAMES = ("PAME", "Listener")  # the first that the user does not have
 
 Picture = str | os.PathLike[str] | Image.Image
 
@@ -71,7 +70,8 @@ class Conversation:
         """Add it as one line to a JSON Lines file, which `pame generate` and `pame finetune` read."""
         if not self.turns:
             raise UserError("Nothing has been said yet, so there is nothing to save.")
-        append_dialogue(with_home(path), read_question(self.turns))
+        question = read_question({"turns": self.turns, "system": self._options.get("system")})
+        append_dialogue(with_home(path), question)
 
     def _close(self) -> None:
         """An unfinished reply must not go on in a cache that has moved on."""
@@ -84,7 +84,7 @@ class Conversation:
             yield reply
         self.turns = _as_dicts(question)
         if text := self._fitting(clean_text(reply.text)):
-            self.turns.append({"speaker": _responder(question), "text": text})
+            self.turns.append({"speaker": reply.controls["replier"], "text": text})
 
     def _fitting(self, text: str) -> str:
         """Read back, a reply can have more tokens than it was written with."""
@@ -97,9 +97,3 @@ class Conversation:
 def _as_dicts(question: Question) -> list[dict[str, Any]]:
     turns = zip(dialogue_to_json(question.dialogue)["turns"], question.images, strict=True)
     return [turn if image is None else turn | {"media": image} for turn, image in turns]
-
-
-def _responder(question: Question) -> str:
-    """The model answers as the latest other speaker, or else as a new one."""
-    speakers = [turn.speaker for turn in reversed(question.dialogue.turns)]
-    return next(name for name in (*speakers, *OWN_NAMES) if name.casefold() != speakers[0].casefold())

@@ -1,8 +1,8 @@
 """What a Responder and its conversations share: a model on its device, and the reading of their options."""
 
 import logging
-from collections.abc import Generator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache, partial
 from typing import TypedDict
 
@@ -14,16 +14,21 @@ from pame.encoding.batch import collate
 from pame.encoding.tree import Tree
 from pame.errors import UserError, curing_out_of_memory, suggest
 from pame.inference.answering import Answering, answer_trees
-from pame.inference.decoding import check_room
+from pame.inference.controls import read_controls, warn_of_unread_prompts
+from pame.inference.decoding import check_decoding
+from pame.inference.loading import OTHER_DEVICE
 from pame.inference.pictures import TEXT_ONLY, PictureEncoder
 from pame.inference.question import Question
 from pame.inference.reply import Reply
 from pame.inference.trunk_cache import TrunkCache
+from pame.io.dialogues import ASKED_KEYS
+from pame.io.text import clean_prompt
 from pame.model.bundle import Bundle
 
-OTHER_DEVICE = "Choose a device with more free memory, such as cpu."
-
 log = logging.getLogger(__name__)
+
+
+Traits = str | Mapping[str, float]  # a type, some of its letters, or Big Five scores
 
 
 class Options(TypedDict, total=False):
@@ -33,25 +38,36 @@ class Options(TypedDict, total=False):
     top_p: float | None
     temperature: float | None
     max_steps: int | None
+    min_steps: int | None
+    top_k: int | None
+    num_beams: int | None
+    length_penalty: float | None
+    repetition_penalty: float | None
+    no_repeat_ngram_size: int | None
+    guidance: float | None
+    emotion_threshold: float | None
+    system: str | None
     emotion: str | None
-    personality: str | None
+    personality: Traits | None
+    intent: str | None
+    persona: Traits | None
+    replier: str | None
 
 
 @dataclass(frozen=True)
 class Settings:
     decode: DecodeConfig
     seed: int
-    emotion: int | None
+    asked: dict[str, object]
+    system: str | None
 
 
 class Engine:
     def __init__(self, bundle: Bundle, config: Config, device: torch.device) -> None:
         self.bundle, self.config, self.device = bundle, config, device
-        with curing_out_of_memory(OTHER_DEVICE):
-            self.network = bundle.network.to(device)
+        self.network = bundle.network
         recipe = bundle.vision if self.network.settings.vision else None
         self.picture_encoder = recipe and PictureEncoder(config.vision, recipe)
-        check_room(self.network, config.decode)
 
     def settle(self, options: Options) -> Settings:
         if unknown := sorted(options.keys() - Options.__optional_keys__):
@@ -63,37 +79,38 @@ class Engine:
             key: value.item() if isinstance(value, np.generic) else value for key, value in given.items()
         }
         given.pop("personality", None)  # it is a field of the last turn
-        emotion = self.label(str(given.pop("emotion"))) if "emotion" in given else None
+        asked = {key: given.pop(key) for key in ("emotion", *ASKED_KEYS) if key in given}
+        if persona := read_controls(self.bundle, asked).persona:
+            asked["persona"] = persona
+        if (system := given.pop("system", None)) is not None and not self.network.settings.chat_template:
+            raise UserError("The paper's model takes no system prompt. Train one with `-c chat`, which does.")
         if given:
             layer = {"seed": given.pop("seed", config.seed), "decode": asdict(config.decode) | given}
             config = merge([("the options", layer)])
-            check_room(self.network, config.decode)
-        return Settings(config.decode, config.seed, emotion)
-
-    def label(self, emotion: str) -> int:
-        labels, name = self.network.labels, emotion.strip().lower()
-        if name not in labels:
-            cure = suggest(name, labels) if labels else "It was trained without labels."
-            raise UserError(f"This model has no emotion '{emotion[:40]}'. {cure}")
-        return labels.index(name)
+            check_decoding(self.network, config.decode)
+        return Settings(
+            config.decode, config.seed, asked, None if system is None else clean_prompt(str(system))
+        )
 
     @torch.inference_mode()
     def replies(self, questions: Sequence[Question], settings: Settings) -> list[Reply]:
-        trees = self._trees(questions)
-        return answer_trees(self.bundle, trees, settings.decode, settings.seed, settings.emotion)
+        trees = self._trees(questions, settings)
+        return answer_trees(self.bundle, trees, settings.decode, settings.seed)
 
     @torch.inference_mode()
     def states(
         self, question: Question, settings: Settings, cache: TrunkCache
     ) -> Generator[Reply, None, None]:
         with curing_out_of_memory(OTHER_DEVICE):
-            answering = Answering(self.bundle, collate(self._trees([question])).to(self.device), cache)
-            if settings.emotion is not None:
-                answering.impose_emotions([settings.emotion])
-            yield from answering.growing_reply(settings.decode, settings.seed)
+            batch = collate(self._trees([question], settings)).to(self.device)
+            yield from Answering(self.bundle, batch, settings.decode, cache).growing_reply(settings.seed)
 
-    def _trees(self, questions: Sequence[Question]) -> list[Tree]:
-        dialogues = [question.dialogue for question in questions]
+    def _trees(self, questions: Sequence[Question], settings: Settings) -> list[Tree]:
+        dialogues = [
+            replace(given, asked={**given.asked, **settings.asked}, system=settings.system or given.system)
+            for given in (question.dialogue for question in questions)
+        ]
+        warn_of_unread_prompts(self.bundle, any(dialogue.system for dialogue in dialogues))
         trees = self.bundle.encoder.encode(dialogues, lambda dialogue: [len(dialogue.turns)])
         seen = [(tree, q.picture) for tree, q in zip(trees, questions, strict=True) if q.picture is not None]
         if encoder := self.picture_encoder:

@@ -14,14 +14,14 @@ from pame.data_modules.user_corpus import WHOLE
 from pame.dialogue import Dialogue
 from pame.distributed.trainer import make_trainer
 from pame.encoding.tree import check_length
-from pame.errors import FEWER_FRAMES, SMALLER_BATCHES, UserError, curing_out_of_memory
+from pame.errors import FEWER_FRAMES, UserError, curing_out_of_memory
 from pame.inference.answering import answer_trees
-from pame.inference.decoding import check_room
+from pame.inference.controls import read_controls, warn_of_unread_prompts
+from pame.inference.loading import load_for_answering
 from pame.inference.pictures import model_store
 from pame.inference.reply import Reply
 from pame.io.dialogue_table import stream_dialogues
 from pame.model.bundle import Bundle
-from pame.runs.saved_model import load_bundle
 from pame.runs.settings import inference_config
 
 
@@ -29,14 +29,12 @@ def generate(
     folder: Path, file: Path, overrides: Sequence[str] = ()
 ) -> Iterator[list[tuple[Dialogue, Reply]]]:
     """An answer to the last turn of each dialogue. A file is checked whole first, and a pipe as it comes."""
-    config, bundle = inference_config(folder, overrides), load_bundle(folder)
-    check_room(bundle.network, config.decode)
-    count, has_media = _check(bundle, file, config) if file.is_file() else (None, False)
+    config = inference_config(folder, overrides)
     trainer = make_trainer({"devices": 1, "num_nodes": 1, "default_root_dir": folder} | config.trainer)
     if trainer.num_devices * trainer.num_nodes > 1:
         raise UserError("`generate` uses one device. Leave trainer.devices and trainer.num_nodes out.")
-    with curing_out_of_memory(SMALLER_BATCHES):
-        bundle.network.to(trainer.strategy.root_device)
+    bundle = load_for_answering(folder, config, trainer.strategy.root_device)
+    count, has_media = _check(bundle, file, config) if file.is_file() else (None, False)
     store, asked = model_store(bundle, config.vision, has_media), Counter[str]()
     stream = map(_as_asked, stream_dialogues(file, config.data.columns, quiet=count is not None))
     shown = config.trainer.get("enable_progress_bar", True)
@@ -55,11 +53,14 @@ def generate(
 
 def _check(bundle: Bundle, file: Path, config: Config) -> tuple[int, bool]:
     """How many dialogues there are, and whether a reply has a picture to see."""
-    count, has_media = 0, False
+    count, has_media, has_prompts = 0, False, False
     for dialogue in stream_dialogues(file, config.data.columns):
         for index, ids in enumerate(bundle.tokenizer.encode([turn.text for turn in dialogue.turns])):
             check_length(dialogue, index, ids, bundle.network.generator.shape.max_positions)
+        read_controls(bundle, dialogue.asked, f"{file}, dialogue {dialogue.id}: ")
+        has_prompts |= bool(dialogue.system)
         count, has_media = count + 1, has_media or dialogue.turns[-1].media is not None
+    warn_of_unread_prompts(bundle, has_prompts)
     return count, has_media
 
 

@@ -1,6 +1,5 @@
 """A caller's turns -> a dialogue to answer, under the rules for dialogues in files."""
 
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,14 +8,13 @@ from typing import Any
 
 from PIL import Image
 
-from pame.dialogue import TYPES, Dialogue, Media, Turn
+from pame.dialogue import Dialogue, Media, Turn
 from pame.errors import UserError
-from pame.io.dialogues import make_dialogue, turn_from_json
+from pame.io.dialogues import make_dialogue, turn_from_json, warn_of_ignored, with_options
+from pame.io.traits import read_letters
 
 Turns = Sequence[Mapping[str, Any]]
 EXAMPLE = '[{"speaker": "Ana", "text": "I got the job!"}]'
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -30,9 +28,7 @@ class Question:
         return self.dialogue.turns[-1].media if self.images[-1] is None else self.images[-1]
 
 
-def read_question(
-    given: Turns | Mapping[str, Any], number: int = 1, personality: str | None = None
-) -> Question:
+def read_question(given: Turns | Mapping[str, Any], number: int = 1, personality: object = None) -> Question:
     """`given` is the turns, or a dialogue that holds them. `personality` is that of the last turn."""
     id, turns = (given.get("id"), given.get("turns")) if isinstance(given, Mapping) else (None, given)
     where = f"Dialogue {(id := str(number if id is None else id))}"
@@ -43,15 +39,14 @@ def read_question(
     if personality is not None:
         fields[-1]["personality"] = personality
     read = [_turn(f"{where}, turn {index + 1}", each, ignored) for index, each in enumerate(fields)]
-    if ignored:
-        log.warning("%s: ignoring the unknown keys %s.", where, ", ".join(map(repr, sorted(ignored))))
-    return Question(make_dialogue(where, id, [turn for turn, _ in read]), tuple(image for _, image in read))
+    dialogue = make_dialogue(where, id, [turn for turn, _ in read])
+    dialogue = with_options(where, dialogue, given if isinstance(given, Mapping) else {}, ignored)
+    warn_of_ignored(where, ignored)
+    return Question(dialogue, tuple(image for _, image in read))
 
 
-def known_type(name: str) -> str:
-    if (type_ := str(name).strip().upper()) not in TYPES:
-        raise UserError(f"There is no type '{str(name)[:40]}'. Choose from: {', '.join(TYPES)}.")
-    return type_
+def known_type(value: object) -> str | None:
+    return read_letters("There is no type", value)
 
 
 def _turn(where: str, fields: dict[str, Any], ignored: set[str]) -> tuple[Turn, Image.Image | None]:

@@ -1,12 +1,13 @@
 """What a caller gets back."""
 
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
 class Reply:
-    """All but `text` describes the turn that was answered."""
+    """The emotion, the personality and the picture are those of the turn that was answered."""
 
     text: str
     emotion: str | None  # None if the model was trained without labels
@@ -14,11 +15,14 @@ class Reply:
     emotion_probabilities: dict[str, float]  # by label
     personality_probabilities: dict[str, float]  # by letter: E and I add up to 1, and so on
     with_picture: bool
+    controls: dict[str, str] = field(default_factory=dict)  # that it was written under
+    cut_off: bool = False  # by `max_steps`
 
 
-def reply_row(id: str, reply: Reply) -> dict[str, str | None]:
+def reply_row(id: str, reply: Reply) -> dict[str, Any]:
     """As the commands write it."""
-    return {"id": id, "reply": reply.text, "emotion": reply.emotion, "personality": reply.personality}
+    row = {"id": id, "reply": reply.text, "emotion": reply.emotion, "personality": reply.personality}
+    return row | {"cut_off": reply.cut_off, "controls": reply.controls}
 
 
 class Stream:

@@ -10,10 +10,11 @@ import torch
 from pame.errors import UserError, first_line
 from pame.inference.conversation import Conversation
 from pame.inference.engine import Engine, Options
+from pame.inference.loading import load_for_answering
 from pame.inference.question import Turns, read_question
 from pame.inference.reply import Reply, Stream
 from pame.inference.trunk_cache import TrunkCache
-from pame.runs.saved_model import load_bundle, locate
+from pame.runs.saved_model import locate
 from pame.runs.settings import inference_config
 
 Asked = Turns | Mapping[str, Any]  # the turns, or a dialogue that holds them
@@ -32,12 +33,17 @@ class Responder:
             raise UserError(f"{refused[0]} has no effect here. To choose a device, use the `device` option.")
         folder = locate(path)
         config = inference_config(folder, settings)
-        return Responder(Engine(load_bundle(folder), config, _device(device)))
+        return Responder(Engine(load_for_answering(folder, config, place := _device(device)), config, place))
 
     @property
     def emotions(self) -> tuple[str, ...]:
         """The labels that it can perceive or be given."""
         return self._engine.network.labels
+
+    @property
+    def intents(self) -> tuple[str, ...]:
+        """Those that a reply can be asked for. The paper's model has none."""
+        return tuple(self._engine.bundle.habits.intents)
 
     @property
     def sees_pictures(self) -> bool:
@@ -58,9 +64,11 @@ class Responder:
         if not isinstance(count, int) or count < 1:
             raise UserError(f"count is {count!r}. Ask for 1 candidate or more.")
         first = read_question(turns, personality=options.get("personality"))
+        if (settings := self._engine.settle(options)).decode.num_beams > 1 and count > 1:
+            raise UserError("Beams always find the same reply. Ask for candidates with num_beams=1.")
         ids = (f"{first.dialogue.id}/{number}" for number in range(1, count))  # a model may draw by id
         others = [replace(first, dialogue=replace(first.dialogue, id=id)) for id in ids]
-        return self._engine.replies([first, *others], self._engine.settle(options))
+        return self._engine.replies([first, *others], settings)
 
     def stream(self, turns: Asked, **options: Unpack[Options]) -> Stream:
         """`reply`, piece by piece."""

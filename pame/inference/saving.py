@@ -14,7 +14,8 @@ def append_dialogue(path: Path, question: Question) -> None:
     """It gets no id, so its line's number is one. An image from memory becomes a PNG beside the file."""
     if path.suffix.lower() in (".csv", ".tsv"):
         raise UserError(f"{path} would be read as a table. End its name in .jsonl.")
-    turns = dialogue_to_json(question.dialogue)["turns"]
+    fields = {key: value for key, value in dialogue_to_json(question.dialogue).items() if key != "id"}
+    turns = fields["turns"]
     try:
         before = path.read_bytes() if path.exists() else b""
         if before.strip():
@@ -26,9 +27,7 @@ def append_dialogue(path: Path, question: Question) -> None:
                 turn["media"] = _free_name(path)
                 frame.save(path.with_name(turn["media"]))
         with path.open("a", encoding="utf-8") as file:
-            file.write(
-                "\n" * (before[-1:] not in b"\n") + json.dumps({"turns": turns}, ensure_ascii=False) + "\n"
-            )
+            file.write("\n" * (before[-1:] not in b"\n") + json.dumps(fields, ensure_ascii=False) + "\n")
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}. Choose another file.") from None
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from pame.config import ColumnsConfig
 from pame.dialogue import Dialogue
 from pame.errors import UserError
-from pame.io.dialogues import PlacedDialogue, full_turn, read_json_lines
+from pame.io.dialogues import PlacedDialogue, full_turn, read_json_lines, warn_of_ignored
 from pame.io.grouping import PlacedTurn, group_turns, place_dialogue
 from pame.io.table import read_table
 from pame.io.text import clean_text
@@ -55,13 +55,16 @@ def _read_rows(
     if not rows:
         raise UserError(f"{path} has a header and no rows. Write one turn a row.")
     numbered, turns = columns["turn"] in rows[0].cells, []
+    ignored: set[str] = set()
     for number, row in enumerate(rows):
         cells = {key: row.cells.get(name, "") for key, name in columns.items()}
         if not (id := clean_text(cells["dialogue_id"])):
             raise UserError(f"{row.where}: {columns['dialogue_id']} is empty. Fill it in on every row.")
         position = row.number(columns["turn"]) if numbered else number
-        turns.append(PlacedTurn(row.where, id, position, full_turn(row.where, cells, path.parent)))
+        turns.append(PlacedTurn(row.where, id, position, full_turn(row.where, cells, path.parent, ignored)))
     groups = group_turns(turns)
+    if not quiet:
+        warn_of_ignored(str(path), ignored)
     if not (numbered or quiet):
         _warn_if_scattered(groups)
     return [place_dialogue(group) for group in groups]

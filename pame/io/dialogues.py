@@ -12,16 +12,23 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pame.dialogue import SIDES, TYPES, Dialogue, Media, Turn
+from pame.dialogue import SIDES, Dialogue, Media, Turn
 from pame.errors import UserError
 from pame.io.paths import with_home
-from pame.io.text import clean_text, read_lines
+from pame.io.text import clean_prompt, clean_text, read_lines
+from pame.io.traits import read_letters
 
 MAX_CHARACTERS = 10_000  # in a turn
 MAX_TURNS = 10_000  # in a dialogue
 DIALOGUE_KEYS = ("id", "turns")
 TURN_KEYS = ("speaker", "text", "emotion", "media", "personality")
 PART_KEYS = ("media_start", "media_end", "media_side")
+ASKED_KEYS = ("intent", "persona", "replier")
+# Corpora use words near to these for other things, so such a word is not taken for a misspelling.
+RARE_KEYS: dict[tuple[str, ...], tuple[str, ...]] = {
+    DIALOGUE_KEYS: ("system", *ASKED_KEYS),
+    TURN_KEYS: ("intent", *PART_KEYS),
+}
 EXAMPLE = '{"turns": [{"speaker": "Ana", "text": "I got the job!"}]}'
 
 log = logging.getLogger(__name__)
@@ -46,14 +53,34 @@ def make_turn(where: str, speaker: str, text: str, emotion: str | None = None) -
     return turn
 
 
-def full_turn(where: str, fields: Mapping[str, str], folder: Path) -> Turn:
-    """A turn from the text of each of TURN_KEYS and PART_KEYS. Its media is relative to `folder`."""
-    personality = fields["personality"].strip().upper()
-    if personality and personality not in TYPES:
-        raise UserError(f"{where}: unknown personality {personality!r}. Choose from: {', '.join(TYPES)}.")
-    label = re.sub(r"^(-?\d+)\.0$", r"\1", clean_text(fields["emotion"]).lower())  # a data frame's 3.0
-    turn = make_turn(where, fields["speaker"], fields["text"], label or None)
-    return replace(turn, media=_media(where, fields, folder), personality=personality or None)
+def full_turn(where: str, fields: Mapping[str, Any], folder: Path, ignored: set[str]) -> Turn:
+    """A turn from the text of each of its keys. Its media is relative to `folder`."""
+    personality = read_letters(f"{where}: unknown personality", fields["personality"], ignored)
+    turn = make_turn(where, fields["speaker"], fields["text"], read_label(fields["emotion"]))
+    media, intent = _media(where, fields, folder), read_label(fields["intent"])
+    return replace(turn, media=media, personality=personality, intent=intent)
+
+
+def read_label(text: str) -> str | None:
+    return re.sub(r"^(-?\d+)\.0$", r"\1", clean_text(text).lower()) or None  # a data frame's 3.0
+
+
+def with_options(where: str, dialogue: Dialogue, fields: Mapping[str, object], ignored: set[str]) -> Dialogue:
+    """With its system prompt, and the controls that it asks for."""
+    system, asked = fields.get("system"), {key: fields.get(key) for key in ASKED_KEYS}
+    if isinstance(system, str) and len(system) > MAX_CHARACTERS:
+        raise UserError(f"{where}: the system prompt is over the limit of {MAX_CHARACTERS:,} characters.")
+    if not isinstance(system, str | float | None):
+        ignored.add("system")
+    asked = {key: value for key, value in asked.items() if value not in (None, "") and value == value}
+    return replace(dialogue, system=clean_prompt(system) if isinstance(system, str) else None, asked=asked)
+
+
+def warn_of_ignored(source: str, ignored: set[str]) -> None:
+    if "neuroticism" in ignored:
+        log.warning("%s: neuroticism has no MBTI axis, so it is left out.", source)
+    if keys := sorted(ignored - {"neuroticism"}):
+        log.warning("%s: ignoring the unknown keys %s.", source, ", ".join(map(repr, keys)))
 
 
 def _media(where: str, fields: Mapping[str, str], folder: Path) -> Media | None:
@@ -98,12 +125,13 @@ def dialogue_to_json(dialogue: Dialogue) -> dict[str, Any]:
     """What `read_json_lines` reads back as the same dialogue."""
     turns = []
     for turn in dialogue.turns:
-        fields = {key: getattr(turn, key) for key in TURN_KEYS}
+        fields = {key: getattr(turn, key) for key in (*TURN_KEYS, "intent")}
         if media := turn.media:
             fields["media"] = str(media.path)
             fields |= zip(PART_KEYS, (*(media.span or (None, None)), media.side), strict=True)
         turns.append({key: value for key, value in fields.items() if value is not None})
-    return {"id": dialogue.id, "turns": turns}
+    system = {"system": dialogue.system} if dialogue.system else {}
+    return {"id": dialogue.id, **system, "turns": turns}
 
 
 def read_json_lines(path: Path, quiet: bool = False) -> Iterator[PlacedDialogue]:
@@ -131,11 +159,11 @@ def dialogues_from_json(
         id = clean_text(_string(where, fields, "id", or_number=True)) or str(number)
         if (first := number_of.setdefault(id, number)) != number:
             raise UserError(f"{where}: {unit} {first} has the id {id!r} too. Give each dialogue its own.")
-        yield PlacedDialogue(make_dialogue(where, id, turns), places)
+        yield PlacedDialogue(with_options(where, make_dialogue(where, id, turns), fields, ignored), places)
     if not number_of:
         raise UserError(f"{source} is empty. Write each {unit} as one dialogue, like {EXAMPLE}")
-    if ignored and not quiet:
-        log.warning("%s: ignoring the unknown keys %s.", source, ", ".join(map(repr, sorted(ignored))))
+    if not quiet:
+        warn_of_ignored(source, ignored)
 
 
 def _parse(where: str, line: str) -> object:
@@ -160,13 +188,13 @@ def _parse(where: str, line: str) -> object:
         ) from None
 
 
-def _fields(where: str, value: object, keys: Sequence[str], ignored: set[str]) -> dict[str, object]:
+def _fields(where: str, value: object, keys: tuple[str, ...], ignored: set[str]) -> dict[str, object]:
     """`value` as a JSON object. A key near to an absent one of `keys` is an error; others join `ignored`."""
     if not isinstance(value, Mapping):
         raise UserError(f"{where}: expected an object in braces. Write each dialogue like {EXAMPLE}")
     value = {str(key).strip().casefold(): item for key, item in value.items()}
     for key in value:
-        if key in keys or (key in PART_KEYS and "media" in keys):
+        if key in keys or key in RARE_KEYS[keys]:
             continue
         if meant := get_close_matches(key, [known for known in keys if known not in value], n=1, cutoff=0.75):
             raise UserError(f"{where}: unknown key {key!r}. Did you mean {meant[0]!r}?")
@@ -191,7 +219,10 @@ def _string(where: str, fields: dict[str, object], key: str, or_number: bool = F
 def turn_from_json(where: str, item: object, folder: Path, ignored: set[str]) -> Turn:
     """Unknown keys join `ignored`."""
     fields = _fields(where, item, TURN_KEYS, ignored)
-    numeric = ("speaker", "emotion", "media_start", "media_end")
-    return full_turn(
-        where, {key: _string(where, fields, key, key in numeric) for key in TURN_KEYS + PART_KEYS}, folder
-    )
+    if isinstance(fields.get("intent"), list | dict | bool):  # as task-oriented corpora have it
+        ignored.add("intent")
+        del fields["intent"]
+    numeric = ("speaker", "emotion", "intent", "media_start", "media_end")
+    keys = [key for key in (*TURN_KEYS, *RARE_KEYS[TURN_KEYS]) if key != "personality"]
+    texts = {key: _string(where, fields, key, key in numeric) for key in keys}
+    return full_turn(where, texts | {"personality": fields.get("personality")}, folder, ignored)

@@ -32,3 +32,8 @@ def clean_text(text: str) -> str:
         # White space goes first: a no-break space makes ftfy misjudge the characters near it.
         text = ftfy.fix_text(text.replace("\xa0", " "), unescape_html=False)
     return " ".join(text.split())
+
+
+def clean_prompt(text: str) -> str | None:
+    """`clean_text` that keeps line breaks."""
+    return "\n".join(map(clean_text, text.split("\n"))).strip() or None

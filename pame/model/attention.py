@@ -1,9 +1,9 @@
 """Self-attention over trees that lie end to end, with an optional cache of keys and values.
 
-Dimensions: T tokens, A heads, D features a head.
+Dimensions: T tokens, A heads, K heads of keys and values, D features a head.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -21,7 +21,7 @@ GROUP_TOKENS_GPU = 2048
 @dataclass
 class _Group:
     seen: Tokens
-    kv_cache: dict[int, Tensor] = field(default_factory=dict)  # by layer: [2, A, capacity, D]
+    kv_cache: dict[int, Tensor] = field(default_factory=dict)  # by layer: [2, K, capacity, D]
 
     def store(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """Write the newest tokens' keys and values, and return those of all tokens seen."""
@@ -74,13 +74,47 @@ class TreeAttention:
         for group in self.groups:
             group.seen = group.seen[~group.seen.in_branch & (group.seen.turn < turn)]
 
-    def __call__(self, layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        """[T, A, D] each -> [T, A * D]."""
+    def copy_branches(self, turn: Tensor, parent: Tensor, child: Tensor) -> None:
+        """Keep of the branches only these copies: of each `parent` at its `turn`, numbered `child`."""
+        for group in self.groups:
+            seen, trunk = group.seen, group.seen[~group.seen.in_branch]
+            wanted = seen.in_branch & (turn[:, None] == seen.turn) & (parent[:, None] == seen.branch)
+            copy, source = wanted.nonzero().T
+            group.seen = Tokens.join([trunk, replace(seen[source], branch=child[copy])])
+            for layer, buffer in group.kv_cache.items():
+                group.store(layer, *buffer[:, :, source])
+
+    def __call__(
+        self,
+        layer: int,
+        queries: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        scale: float | None = None,
+        window: int | None = None,
+        softcap: float | None = None,
+    ) -> Tensor:
+        """[T, A, D] and twice [T, K, D] -> [T, A * D]. A token sees at most `window` positions."""
         sizes, outputs = [len(mask) for _, mask in self.masks], []
         parts = (tensor.split(sizes) for tensor in (queries, keys, values))
         for (group, mask), *part in zip(self.masks, *parts, strict=True):
             queries, keys, values = (tensor.transpose(0, 1) for tensor in part)
             if self.use_cache:
                 keys, values = group.store(layer, keys, values)
-            outputs.append(attend(queries, keys, values, mask).transpose(0, 1))
+            if window:
+                mask = mask & (group.seen.position[-len(mask) :, None] - group.seen.position < window)
+            heads = len(queries)
+            if heads > len(keys):  # the heads that share keys become further queries of one head
+                queries, mask = (
+                    queries.reshape(len(keys), -1, queries.shape[2]),
+                    mask.repeat(heads // len(keys), 1),
+                )
+            if softcap:
+                scores = queries @ keys.mT * (scale or queries.shape[2] ** -0.5)
+                mixed = ((scores / softcap).tanh() * softcap).masked_fill(~mask, -torch.inf).softmax(
+                    2
+                ) @ values
+            else:
+                mixed = attend(queries, keys, values, mask, scale)
+            outputs.append(mixed.reshape(heads, -1, mixed.shape[2]).transpose(0, 1))
         return torch.cat(outputs).flatten(1)

@@ -56,9 +56,12 @@ class CrossAttention(nn.Module):
 
 
 class FusionEncoder(nn.Module):
-    def __init__(self, shape: Shape, dropout: float) -> None:
+    def __init__(self, shape: Shape, text_size: int, dropout: float) -> None:
         super().__init__()
-        self.standardise = Standardiser(shape.hidden_size)
+        self.standardise = Standardiser(text_size)
+        self.narrow = (
+            nn.Identity() if text_size == shape.hidden_size else Linear(text_size, shape.hidden_size)
+        )
         self.attention = SelfAttention(shape)
         self.cross_attention = CrossAttention(shape)
         self.feed_forward = FeedForward(shape)
@@ -70,7 +73,7 @@ class FusionEncoder(nn.Module):
 
     def forward(self, text: Tensor, attention: TreeAttention, scene: Scene, turn: Tensor) -> Tensor:
         """The generator's states [T, W] -> H [T, W]. A token sees the picture of its `turn` [T]."""
-        states = self.standardise(text)
+        states = self.narrow(self.standardise(text))
         states = states + self.dropout(self.attention(states, attention, LAYER))
         states = states + self.dropout(self.cross_attention(states, scene, turn))
         return self.norm(states + self.dropout(self.feed_forward(states)))

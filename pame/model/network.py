@@ -1,6 +1,7 @@
 """The whole model: generator, refine and fusion encoders, emotion head and residual.
 
-Training reads whole trees in one pass, with gold emotions. Everything else reads the trunks first
+Under a chat template the controls are words, and there is no residual: the generator stays a plain language
+model. Training reads whole trees in one pass, with gold emotions. Everything else reads the trunks first
 (`prefill`), and then branches that carry the predicted emotions (`score`, and decoding).
 
 Dimensions: T tokens, N turns, Y predicted reply tokens, L labels, W width.
@@ -18,13 +19,16 @@ from pame.encoding.batch import Batch
 from pame.encoding.tokens import NONE, Tokens
 from pame.model.attention import TreeAttention
 from pame.model.backbones.base import Backbone
-from pame.model.controls import Controls
+from pame.model.control_embeddings import ControlEmbeddings
 from pame.model.emotion import EmotionHead, pool_turns
 from pame.model.fusion import FusionEncoder, Scene
 from pame.model.refine import RefineEncoder
 from pame.model.residual import Residual
 
 LOGIT_ROWS = 1024  # bounds the memory that scoring a large batch takes
+# Under a chat template, the refine and fusion encoders serve the emotion head alone. As wide as a large base,
+# they would take more memory to train than its adapters.
+CHAT_WIDTH = 512
 
 
 @dataclass
@@ -53,16 +57,19 @@ def emotion_losses(logits: Tensor, label: Tensor) -> Tensor:
 class Network(nn.Module):
     def __init__(self, generator: Backbone, settings: ModelConfig, labels: Sequence[str]) -> None:
         super().__init__()
-        shape = generator.shape
+        shape, text_size, is_papers = generator.shape, generator.shape.hidden_size, not settings.chat_template
+        if not is_papers and text_size > CHAT_WIDTH:
+            shape = replace(shape, hidden_size=CHAT_WIDTH, num_heads=8, intermediate_size=4 * CHAT_WIDTH)
+        self.hidden_size = shape.hidden_size
         self.settings, self.labels = settings, tuple(labels)
         self.text_depth = max(1, round(settings.text_depth * shape.num_layers))
         # In the order of use. DDP sends gradients in the reverse order, and a late one holds up the rest.
-        self.controls = Controls(shape.hidden_size, settings.speakers, len(labels))
+        self.controls = ControlEmbeddings(text_size, settings.speakers, len(labels)) if is_papers else None
         self.generator = generator
         self.refine = RefineEncoder(shape, settings.visual_width)
-        self.fusion = FusionEncoder(shape, settings.dropout)
+        self.fusion = FusionEncoder(shape, text_size, settings.dropout)
         self.emotion_head = EmotionHead(shape.hidden_size, len(labels), settings.dropout)
-        self.residual = Residual(shape.hidden_size)
+        self.residual = Residual(text_size) if is_papers else None
 
     def forward(self, batch: Batch) -> Output:
         last, fused = self.read(batch.tokens, self.context(batch, batch.label, use_cache=False))
@@ -87,17 +94,14 @@ class Network(nn.Module):
             context.emotion[known:] = logits.argmax(1)
         return context, logits
 
-    def score(self, batch: Batch, context: Context) -> Tensor:
-        """The losses [Y] of the reference replies, after `prefill`."""
-        branches = batch.tokens[batch.tokens.in_branch]
-        if not batch.branches:
-            return torch.zeros(0, device=batch.label.device)
+    def score(self, branches: Tokens, context: Context) -> Tensor:
+        """The losses [Y] of whole replies, after `prefill`."""
         losses = self._token_losses(*self.read(branches, context), branches)
         context.attention.forget_branches()
         return losses
 
     def context(self, batch: Batch, emotion: Tensor, use_cache: bool) -> Context:
-        attention = TreeAttention(batch.tokens, self.settings.control_mask, use_cache)
+        attention = TreeAttention(batch.tokens, bool(self.controls) and self.settings.control_mask, use_cache)
         personality = batch.type_chances if self.settings.personality_mixture else batch.personality
         return Context(
             attention, self._scene(batch), personality if self.settings.personality else None, emotion
@@ -106,8 +110,9 @@ class Network(nn.Module):
     def read_text(self, tokens: Tokens, context: Context) -> tuple[Tensor, Tensor]:
         """The generator's last states, and the text states for the fusion encoder."""
         context.attention.advance(tokens)
-        embeddings = self.generator.input_embeddings(tokens.id)
-        inputs = self.controls(embeddings, tokens, context.personality, context.emotion)
+        inputs = self.generator.input_embeddings(tokens.id)
+        if self.controls:
+            inputs = self.controls(inputs.float(), tokens, context.personality, context.emotion)
         return self.generator(inputs, tokens.position, context.attention, self.text_depth)
 
     def read(self, tokens: Tokens, context: Context) -> tuple[Tensor, Tensor]:
@@ -118,6 +123,9 @@ class Network(nn.Module):
     def logits(self, last: Tensor, fused: Tensor) -> Tensor:
         return self.generator.logits(self._joined(last, fused)).float()
 
+    def own_parts(self) -> list[nn.Module]:
+        return [part for part in self.children() if part is not self.generator]
+
     def _token_losses(self, last: Tensor, fused: Tensor, tokens: Tokens) -> Tensor:
         predicts = tokens.target != NONE
         states, targets = self._joined(last[predicts], fused[predicts]), tokens.target[predicts]
@@ -126,6 +134,8 @@ class Network(nn.Module):
         return torch.cat([self.generator.token_losses(*part) for part in parts])
 
     def _joined(self, last: Tensor, fused: Tensor) -> Tensor:
+        if self.residual is None:
+            return last
         if self.settings.residual:
             return self.residual(last, fused)
         return self.residual.fusion_only(fused, self.fusion.standardise.restore(fused))

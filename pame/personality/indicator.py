@@ -21,6 +21,7 @@ from pame.personality.scorer import Scorer
 from pame.personality.words import BUCKETS, buckets
 
 FORMAT = "pame-indicator"
+SURE = 0.8  # of a letter
 VERSION = 1  # covers the tensors, and how words.py splits, masks and hashes
 HALVES = ("first_half", "second_half")
 _CURE = "Write the file with `pame personality train`."
@@ -30,10 +31,19 @@ _CURE = "Write the file with `pame personality train`."
 class Prediction:
     first_letters: tuple[float, ...]  # the chances of E, S, T and J
     known_words: int
+    given: str = ""  # the letters that were stated, not guessed
 
-    @staticmethod
-    def certain(name: str) -> "Prediction":
-        return Prediction(tuple(float(letter == axis[0]) for letter, axis in zip(name, AXES, strict=True)), 0)
+    def stating(self, letters: str) -> "Prediction":
+        """With the axes of `letters` certain."""
+        chances = tuple(
+            float(axis[0] in letters) if set(axis) & set(letters) else chance
+            for axis, chance in zip(AXES, self.first_letters, strict=True)
+        )
+        return Prediction(chances, self.known_words, letters)
+
+    @property
+    def sure_letters(self) -> str:
+        return "".join(letter for letter, chance in self.probabilities.items() if chance >= SURE)
 
     @property
     def type_chances(self) -> list[float]:

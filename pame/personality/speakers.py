@@ -11,7 +11,7 @@ from pame.personality.indicator import Indicator, Prediction
 def speaker_types(
     dialogues: Sequence[Dialogue], indicator: Indicator, history: History | None = None
 ) -> list[list[Prediction]]:
-    """For each turn, its speaker's latest given type, or else the one predicted from their words so far."""
+    """For each turn, its speaker's latest given letters, and the rest predicted from the words so far."""
     said: dict[tuple[int, str], list[str]] = defaultdict(list)
     for number, dialogue in enumerate(dialogues):
         for turn in dialogue.turns:
@@ -21,12 +21,12 @@ def speaker_types(
         zip(said, map(iter, indicator.predict_running(list(said.values()), before)), strict=True)
     )
 
-    given: dict[tuple[int, str], Prediction] = {}
+    given: dict[tuple[int, str], str] = {}
     types: list[list[Prediction]] = [[] for _ in dialogues]
     for number, dialogue in enumerate(dialogues):
         for turn in dialogue.turns:
             speaker = number, turn.speaker
             if turn.personality:
-                given[speaker] = Prediction.certain(turn.personality)
-            types[number].append(given.get(speaker) or next(predicted[speaker]))
+                given[speaker] = turn.personality
+            types[number].append(next(predicted[speaker]).stating(given.get(speaker, "")))
     return types

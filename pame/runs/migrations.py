@@ -6,18 +6,33 @@ setting that a stored config or manifest lacks takes its default, which is how t
 
 from collections.abc import Callable
 from copy import deepcopy
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from pame.config import Config, DataConfig, file_layers, merge
+import tokenizers
+
+from pame.config import Config, DataConfig, ModelConfig, file_layers, merge
 from pame.data_modules.terms import UNRECORDED, corpus_entry
+from pame.encoding.tokenizer import Marks
+from pame.model.backbones.gpt2_weights import gpt2_tokenizer
 
 
 def migrate_manifest(manifest: dict[str, Any], folder: Path) -> dict[str, Any]:
     if manifest["format"] == 1:
         # Its recorded replies can then be made again.
-        return {"vision": None} | manifest | {"draws_by_id": True, "corpora": _corpora_of_run(folder.parent)}
+        manifest = (
+            {"vision": None} | manifest | {"draws_by_id": True, "corpora": _corpora_of_run(folder.parent)}
+        )
+    if manifest["format"] <= 2:
+        manifest = manifest | {"backbone": None, "tokens": None, "template": None, "habits": {}}
+        manifest["settings"] = asdict(ModelConfig()) | manifest.get("settings", {})
     return manifest
+
+
+def migrate_marks(stored: dict[str, Any] | None, backend: tokenizers.Tokenizer) -> Marks:
+    """Up to format 2 they were not stored, as every tokenizer was GPT-2's."""
+    return Marks(**stored) if stored else gpt2_tokenizer(backend).marks
 
 
 def migrate_record(record: dict[str, Any]) -> dict[str, Any]:

@@ -200,6 +200,17 @@ class Run:
         return "; ".join(f"{key} was {old.get(key)} and is now {new.get(key)}" for key in keys)
 
 
+def newest_run(root: Path) -> Path:
+    """The dialogue model under `root` that was last to finish."""
+    for record in sorted(root.rglob("run.json"), key=lambda path: -path.stat().st_mtime):
+        run = Run(record.parent)
+        if run.folder.name != run.replaced.name and find_model(run.folder) and run.finished:
+            return run.folder
+    raise UserError(
+        f"There is no finished run in {root}. Name one, or train one with `make demo` or `pame demo`."
+    )
+
+
 def deciding_settings(config: Config) -> dict[str, Any]:
     return {key: value for key, value in flatten(asdict(config)).items() if not _MAY_CHANGE.fullmatch(key)}
 

@@ -13,6 +13,9 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from pame.config import ModelConfig
+from pame.encoding.chat_tree import ChatHabits
+from pame.encoding.template import ChatTemplate
+from pame.encoding.tokenizer import Tokenizer
 from pame.errors import UserError, first_line
 from pame.features.encoder import Recipe
 from pame.io.atomic import replacing, write_text
@@ -21,14 +24,14 @@ from pame.io.paths import Name, with_home
 from pame.io.text import read_text
 from pame.io.versioned import read_versioned
 from pame.model.backbones.base import Shape
-from pame.model.backbones.loading import empty_backbone, restore_tokenizer
+from pame.model.backbones.loading import restore_backbone
 from pame.model.bundle import Bundle
 from pame.model.network import Network
 from pame.personality.history import History
 from pame.personality.indicator import Indicator
-from pame.runs.migrations import migrate_manifest
+from pame.runs.migrations import migrate_manifest, migrate_marks
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "model.json"
 WEIGHTS = "model.safetensors"
 TOKENIZER = "tokenizer.json"
@@ -40,9 +43,9 @@ _SHAPE_KEYS = ("vocabulary", "positions", "width", "heads", "blocks", "hidden", 
 
 def save_bundle(bundle: Bundle, folder: Path) -> None:
     """Only the weights change within a run, and the manifest comes last, so none is ever half new."""
-    network = bundle.network
+    network, tokenizer = bundle.network, bundle.tokenizer
     save_weights(network.state_dict(), folder / WEIGHTS)
-    write_text(folder / TOKENIZER, bundle.tokenizer.backend.to_str())
+    write_text(folder / TOKENIZER, tokenizer.backend.to_str())
     bundle.indicator.save(folder / INDICATOR)
     if bundle.history:
         bundle.history.save(folder / HISTORY)
@@ -53,6 +56,10 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
         "settings": asdict(network.settings),
         "vision": bundle.vision and asdict(bundle.vision),
         "corpora": bundle.corpora,
+        "backbone": network.generator.origin,
+        "tokens": asdict(tokenizer.marks),
+        "template": tokenizer.template and asdict(tokenizer.template),
+        "habits": asdict(bundle.habits),
     }
     write_text(folder / MANIFEST, json.dumps(manifest, indent=2) + "\n")
 
@@ -65,21 +72,31 @@ def save_weights(weights: dict[str, Tensor], path: Path) -> None:
         partial.chmod(usual)  # the library leaves it readable by its owner alone
 
 
-def load_bundle(path: Path) -> Bundle:
-    """`path` is a run or its `model/` folder."""
+def load_bundle(path: Path, frozen_dtype: torch.dtype = torch.float32, base: str | None = None) -> Bundle:
+    """`path` is a run or its `model/` folder. `base` is where a frozen one now lies, if it has moved."""
     folder, manifest = read_manifest(path)
     vocabulary = read_text(folder / TOKENIZER)
     try:
-        tokenizer = restore_tokenizer(tokenizers.Tokenizer.from_str(vocabulary))
+        backend = tokenizers.Tokenizer.from_str(vocabulary)
     except Exception as error:  # the library raises nothing narrower
         raise UserError(f"{folder / TOKENIZER} is damaged ({error}). Copy the folder again.") from None
     try:
         settings, corpora = ModelConfig(**manifest["settings"]), tuple(manifest["corpora"])
         vision = Recipe(**manifest["vision"]) if manifest["vision"] else None
-        generator = empty_backbone(Shape(*(manifest["shape"][key] for key in _SHAPE_KEYS)), settings)
+        template, habits = (
+            manifest["template"] and ChatTemplate(**manifest["template"]),
+            ChatHabits(**manifest["habits"]),
+        )
+        tokenizer = Tokenizer(backend, migrate_marks(manifest["tokens"], backend), template)
+        shape, origin = Shape(*(manifest["shape"][key] for key in _SHAPE_KEYS)), manifest["backbone"]
+        generator = restore_backbone(
+            shape, origin | {"base": base} if origin and base else origin, settings, frozen_dtype
+        )
         with torch.device("meta"):
             network = Network(generator, settings, manifest["labels"])
-        network.to_empty(device="cpu").load_state_dict(load_file(folder / WEIGHTS))
+        for part in network.own_parts():
+            part.to_empty(device="cpu")
+        network.load_state_dict(load_file(folder / WEIGHTS))
     except FileNotFoundError:
         raise UserError(f"There is no {folder / WEIGHTS}. Copy the folder again.") from None
     except (SafetensorError, RuntimeError, KeyError, TypeError) as error:
@@ -87,7 +104,7 @@ def load_bundle(path: Path) -> Bundle:
         raise UserError(f"{folder}: {WEIGHTS} or {MANIFEST} is damaged ({cause}). Copy them again.") from None
     history = History.load(folder / HISTORY) if settings.personality_history else None
     indicator, by_id = Indicator.load(folder / INDICATOR), manifest.get("draws_by_id", False)
-    return Bundle(network.eval(), tokenizer, indicator, vision, history, by_id, corpora)
+    return Bundle(network.eval(), tokenizer, indicator, vision, history, by_id, corpora, habits)
 
 
 def find_model(path: Path) -> Path | None:

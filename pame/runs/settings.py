@@ -69,7 +69,7 @@ def require_parent(config: Config) -> None:
     if config.init_from is not None and find_model(parent := with_home(config.init_from)) is None:
         raise UserError(
             f"No pretrained run in {parent}. Run `make pretrain` (or `pame pretrain`) first, point "
-            "init_from=RUN at another run, or start from GPT-2 with init_from=null."
+            "init_from=RUN at another run, or start from model.base with init_from=null."
         )
 
 
@@ -77,14 +77,16 @@ def _inheriting(parent: Path, base: Sequence[Layer], chosen: Sequence[Layer]) ->
     Run(parent).warn_if_unfinished()
     manifest = read_manifest(parent)[1]
     shape = {key: value for key, value in manifest["settings"].items() if key in INHERITED}
-    inherited = {"model": shape | {"visual_width": manifest["settings"]["visual_width"]}}
+    inherited = {
+        "model": shape | {key: manifest["settings"][key] for key in ("visual_width", "system_prompt")}
+    }
     config = merge([*base, (str(parent), inherited), *_encoder_of(parent, chosen), *chosen])
     config.init_from = str(parent)
     for key, value in shape.items():
         if (wanted := getattr(config.model, key)) != value:
             raise UserError(
                 f"model.{key} is {wanted} here, but {value} in {parent}. Use the same config in both stages, "
-                "point init_from=RUN at another run, or start from GPT-2 with init_from=null."
+                "point init_from=RUN at another run, or start from model.base with init_from=null."
             )
     for key in _SWITCHES:
         if getattr(config.model, key) != manifest["settings"][key]:
@@ -122,12 +124,21 @@ def inference_config(folder: Path, overrides: Sequence[str]) -> Config:
         # The model's own record says which encoder it needs.
         vision = {key: value for key, value in trained["vision"].items() if key not in _RECIPE_KEYS}
         stored.append((str(run.config), {"vision": vision}))
-    config = merge(stored + given)
+    manifest = read_manifest(folder)[1]
+    model, movable = manifest["settings"], {}
+    if model["lora_rank"]:
+        movable["base"] = manifest["backbone"]["base"]
+    if model["chat_template"]:
+        movable["system_prompt"] = model["system_prompt"]
+        if not stored:
+            stored = [("chat", {"decode": file_layers("chat")[0][1]["decode"]})]
+    config = merge([*stored, (str(folder), {"model": movable}), *given])
     for key in flatten(given[0][1]):
-        if key.startswith(_FIXED + _FIXED_VISION):
+        if key.startswith(_FIXED + _FIXED_VISION) and key.removeprefix("model.") not in movable:
             raise UserError(
                 f"{key} was fixed in training. Here you can set seed, data.*, decode.*, trainer.*, and where "
-                "the vision encoder and store are."
+                "the vision encoder and store are. With adapters, also where model.base is; with `chat`, "
+                "model.system_prompt."
             )
     before = merge(stored).data
     if before.name.lower() == Iemocap.name and config.data.iemocap_classes != before.iemocap_classes:

@@ -13,8 +13,8 @@ from pame.data_modules.corpus import known_split
 from pame.distributed import slurm
 from pame.distributed.launchers import launcher_layout
 from pame.errors import UserError
-from pame.evaluation.evaluate import NothingToShuffle, evaluate, results_folder
-from pame.evaluation.shuffling import SIGNALS
+from pame.evaluation.evaluate import evaluate, results_folder
+from pame.evaluation.shuffling import SIGNALS, NothingToShuffle
 from pame.features.media import with_media
 from pame.runs.run import Run
 from pame.runs.settings import chosen_layers, place_run, training_config
@@ -92,6 +92,8 @@ class Ablation:
 
     def _cells(self, read_corpus: bool = True) -> list[Cell]:
         rows = list(dict.fromkeys(self.rows or TABLE))
+        if not self.rows and self.common.model.chat_template:
+            rows = [row for row in rows if row not in ("no_mask", "no_residual")]  # which it lacks
         if not self.rows and read_corpus and not any(with_media(self.corpus.read("train"))):
             rows = [row for row in rows if "vision" not in row]
             log.warning("With no clips or images, the two vision rows would repeat others, and are left out.")

@@ -23,9 +23,13 @@ def announce(config: Config, bundle: Bundle, data: DialogueDataModule, trainer: 
         f"{sum(len(tree.rows) for tree in trees):,}",
         f"{sum(len(tree.branches) for tree in data.trees['valid']):,}",
     )
-    size = sum(parameter.numel() for parameter in network.parameters()) / 1e6
+    size, trained = (
+        sum(p.numel() for p in network.parameters() if every or p.requires_grad) / 1e6
+        for every in (True, False)
+    )
+    frozen, blocks = f" ({trained:.0f}M trained)" * (trained < size), network.generator.shape.num_layers
     where = device if ranks.world_size() == 1 else f"{ranks.world_size()} ranks ({device.type})"
-    log.info("%d blocks, %.0fM parameters, on %s in %s.", config.model.blocks, size, where, trainer.precision)
+    log.info("%d blocks, %.0fM parameters%s, on %s in %s.", blocks, size, frozen, where, trainer.precision)
     if ranks.world_size() > config.data.batch_size:
         log.warning("Warning: data.batch_size is for all ranks together, so some of them have nothing to do.")
     if not (config.model.vision and any(turn.picture is not None for tree in trees for turn in tree.turns)):
@@ -36,10 +40,10 @@ def announce(config: Config, bundle: Bundle, data: DialogueDataModule, trainer: 
     epochs = trainer.max_epochs if trainer.max_epochs and trainer.max_epochs > 0 else math.inf
     if trainer.max_steps > 0:
         epochs = min(epochs, trainer.max_steps / math.ceil(len(trees) / config.data.batch_size))
-    minutes = epochs * cpu_seconds_an_epoch(network.generator.shape, trees, trainer.precision) / 60
+    minutes = epochs * cpu_seconds_an_epoch(network, trees, trainer.precision) / 60
     minutes /= ranks.world_size()
     duration = f"{minutes / 60:.1f} hours" if minutes > 90 else f"{math.ceil(minutes)} min"
-    if config.model.blocks >= ModelConfig.blocks:
+    if config.model.blocks >= ModelConfig.blocks and minutes > 60:
         log.warning(
             "Warning: this recipe is meant for a GPU, and will take about %s on this CPU. "
             "CONFIG=cpu (or `-c cpu`) takes at most about an hour on two cores.",

@@ -6,7 +6,7 @@ them, nor anything of the ranks, and Lightning's loops are put back from the ste
 
 from pathlib import Path
 from pickle import UnpicklingError
-from typing import Any
+from typing import Any, cast
 
 import torch
 from lightning.pytorch import Trainer
@@ -22,6 +22,7 @@ def write_checkpoint(path: Path, trainer: Trainer) -> None:
     """Lightning's own writer holds a second copy in memory, and passes through the temp folder."""
     checkpoint = {
         "pame_format": FORMAT,
+        "base": cast(Any, trainer.lightning_module).config.model.base,
         "epoch": trainer.current_epoch,
         "global_step": trainer.global_step,
         "state_dict": trainer.lightning_module.state_dict(),

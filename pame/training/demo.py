@@ -1,47 +1,67 @@
-"""`pame demo`: the whole job in miniature, on the bundled corpora."""
+"""`pame demo`: the `chat` recipe in miniature, on the bundled corpus `everyday`."""
 
 import json
 import logging
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-from pame.config import DataConfig, merge, override_layers
-from pame.data_modules.corpora import open_corpus
-from pame.data_modules.faces import write_with_faces
-from pame.dialogue import SPLITS, Dialogue, Turn
+from pame.config import merge, override_layers
+from pame.errors import UserError
 from pame.evaluation.evaluate import evaluate
-from pame.inference.generate import generate
-from pame.inference.reply import Reply
+from pame.inference.responder import Responder
+from pame.io.atomic import write_text
 from pame.runs.run import Run
-from pame.training.stages import finetune, pretrain
+from pame.runs.saved_model import read_manifest
+from pame.training.stages import finetune
+
+CORPUS = "everyday"
+# None of these is in the corpus.
+CONVERSATION = (
+    "They offered me the job at the museum this morning!",
+    "I start on Monday, and I'm a bit nervous.",
+    "Also, I have surgery next month.",
+    "Thanks for listening. I feel better now.",
+)
+STEERED = "I have decided to move to another city."
+CONTROLS = (
+    ("personality", "ESFP"),
+    ("personality", "INTJ"),
+    ("intent", "questioning"),
+    ("intent", "acknowledging"),
+)
 
 log = logging.getLogger(__name__)
 
-OPENINGS = {
-    "joy": "They offered me the job this morning! I'm so happy!",
-    "sadness": "My old dog died last night. I miss him so much.",
-    "anger": "Someone stole my bike again. I am furious!",
-    "fear": "I have surgery tomorrow.",
-}
 
-
-def demo(
-    folder: Path, configs: Sequence[str] = (), overrides: Sequence[str] = ()
-) -> tuple[dict[str, Any], list[tuple[Dialogue, Reply]]]:
-    corpus, sample = folder / "faces", open_corpus(DataConfig("sample"))
-    for split in SPLITS:
-        write_with_faces(corpus / f"{split}.jsonl", sample.read(split))
-    parent = None
-    for stage, train in (("pretrain", partial(pretrain, None)), ("finetune", partial(finetune, corpus))):
-        run = Run(folder / stage)
-        if run.finished and not merge(override_layers(overrides)).run.overwrite:
-            log.info("%s is finished already. Add run.overwrite=true to train it again.", run.folder)
-        else:
-            places = [f"init_from={json.dumps(parent)}", f"run.dir={json.dumps(str(run.folder))}"]
-            train(*overrides, *places, configs=["demo", *configs])
-        parent = str(run.folder)
-    openings = [Dialogue(label, (Turn("Ana", text, emotion=label),)) for label, text in OPENINGS.items()]
-    file = write_with_faces(folder / "openings.jsonl", openings)
-    return evaluate(run.folder), [pair for batch in generate(run.folder, file) for pair in batch]
+def demo(folder: Path, configs: Sequence[str] = (), overrides: Sequence[str] = ()) -> Iterator[str]:
+    """Yields the lines to show."""
+    run = Run(folder / "finetune")
+    if not run.finished or merge(override_layers(overrides)).run.overwrite:
+        finetune(
+            CORPUS,
+            *overrides,
+            f"run.dir={json.dumps(str(run.folder))}",
+            configs=["chat", "cpu", "demo", *configs],
+        )
+    elif read_manifest(run.folder)[1]["settings"]["chat_template"]:
+        log.info("%s is finished already. Add run.overwrite=true to train it again.", run.folder)
+    else:
+        raise UserError(
+            f"{run.folder} holds a demo of the paper's model. Add run.overwrite=true, or another --dir."
+        )
+    figures = evaluate(run.folder)
+    yield "Test split: " + ", ".join(
+        f"{name} {figures[name]:.1f}" for name in ("ppl", "dist1", "dist2", "emotion_accuracy")
+    )
+    yield "A small model, trained for minutes on a few hundred model-written dialogues.\n"
+    responder = Responder.load(run.folder)
+    conversation = responder.conversation()
+    for text in CONVERSATION:
+        yield f"You:  {text}\nPAME: {conversation.say(text).text}"
+    yield f"\nOne message under four controls.\nYou:  {STEERED}"
+    for name, value in CONTROLS:
+        reply = responder.reply([{"speaker": "User", "text": STEERED}], **{name: value})  # type: ignore[arg-type]
+        yield f"PAME, with {name}={value}: {reply.text}"
+    openings = ({"turns": [{"speaker": "User", "text": text}]} for text in (CONVERSATION[0], STEERED))
+    write_text(file := folder / "openings.jsonl", "".join(json.dumps(opening) + "\n" for opening in openings))
+    yield f"\nTo talk to it: pame chat {run.folder}\nOr edit and run: pame generate {run.folder} {file}"

@@ -10,7 +10,7 @@ import torch
 
 from pame.cpu import has_fast_bf16
 from pame.encoding.tree import Tree
-from pame.model.backbones.base import Shape
+from pame.model.network import Network
 
 MATMUL_SHARE = 0.45  # of a bare matrix product's rate, which a whole training step reaches on a CPU
 
@@ -26,13 +26,16 @@ def training_precision(accelerator: str) -> str:
     return "bf16-mixed" if native else "32-true"
 
 
-def cpu_seconds_an_epoch(shape: Shape, trees: Sequence[Tree], precision: str) -> float:
+def cpu_seconds_an_epoch(network: Network, trees: Sequence[Tree], precision: str) -> float:
     """An estimate, from the epoch's multiplications and a brief timing of this CPU."""
     tokens = sum(len(tree.rows) for tree in trees)
     predicted = sum(tree.targets for tree in trees)
-    forward = (
-        tokens * (shape.num_layers + 1) * shape.layer_weights
-        + predicted * shape.hidden_size * shape.vocab_size
+    products = sum(  # a frozen matrix needs no gradient of its own
+        (predicted if network.generator.shape.vocab_size in p.shape else tokens)
+        * p.numel()
+        * (2 + p.requires_grad)
+        for p in network.parameters()
+        if p.ndim == 2
     )
     dtype = torch.bfloat16 if precision.startswith("bf16") else torch.float32
     left, right = torch.ones(512, 768, dtype=dtype), torch.ones(768, 3072, dtype=dtype)
@@ -41,7 +44,7 @@ def cpu_seconds_an_epoch(shape: Shape, trees: Sequence[Tree], precision: str) ->
         start = time.perf_counter()
         torch.mm(left, right)
         times.append(time.perf_counter() - start)
-    return 3 * forward / (MATMUL_SHARE * len(left) * right.numel() / min(times))
+    return products / (MATMUL_SHARE * len(left) * right.numel() / min(times))
 
 
 def peak_memory_gb(device: torch.device) -> float:

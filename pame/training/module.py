@@ -39,7 +39,7 @@ class TrainingModule(SteppingModule):
             "emotion_loss": config.optim.emotion_weight,
         }
         self.bundle, self.network = bundle, bundle.network.train()
-        self.hidden_size = self.network.generator.shape.hidden_size
+        self.hidden_size = self.network.hidden_size
         if config.hardware.checkpoint_activations:
             self.network.generator.checkpoint_activations()
         if config.hardware.compile:
@@ -78,7 +78,7 @@ class TrainingModule(SteppingModule):
     @curing_out_of_memory(SMALLER_BATCHES)
     def validation_step(self, share: list[Batch], batch_idx: int = 0) -> None:
         for batch in share:
-            self._tally.score(Answering(self.bundle, batch))
+            self._tally.score(Answering(self.bundle, batch, self.config.decode))
 
     def on_validation_epoch_end(self) -> None:
         tally, self._tally = Tally.join(ranks.gather(self._tally)), Tally()
@@ -104,6 +104,7 @@ class TrainingModule(SteppingModule):
 def _sample_row(branch: Branch, reply: Reply) -> dict[str, str | None]:
     turns = branch.dialogue.turns[: branch.answers + 1]
     return reply_row(branch.id, reply) | {
+        "controls": ", ".join(reply.controls.values()),
         "labelled_emotion": turns[-1].emotion,
         "context": "\n".join(f"{turn.speaker}: {turn.text}" for turn in turns),
         "reference": branch.reference,

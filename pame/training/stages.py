@@ -16,15 +16,17 @@ from lightning.pytorch.loggers import Logger
 from pame.config import Config, listed
 from pame.data_modules.check import log_labels
 from pame.data_modules.corpora import open_corpus
+from pame.data_modules.hindsight import Hindsight
 from pame.data_modules.in_memory import Data, GivenDialogues, read_data
-from pame.data_modules.module import DialogueDataModule, training_dialogues
+from pame.data_modules.module import DialogueDataModule, scored_replies, training_dialogues
 from pame.data_modules.pictures import sample_tokens, training_pictures, visual_width
 from pame.data_modules.terms import corpus_entry
 from pame.distributed import ranks
 from pame.distributed.trainer import check_validation_interval
 from pame.encoding.batch import collate
-from pame.errors import UserError
-from pame.inference.decoding import check_room
+from pame.errors import SMALLER_MODEL, UserError, curing_out_of_memory
+from pame.inference.controls import warn_of_unread_prompts
+from pame.inference.decoding import check_decoding
 from pame.io.paths import Name, with_home
 from pame.model import build
 from pame.personality.history import History
@@ -94,12 +96,13 @@ def _prepare(
 
     torch.manual_seed(config.seed)
     settings = replace(config.model, visual_width=visual_width(pictures["train"])) if recipe else config.model
-    parent = load_bundle(Path(config.init_from)) if config.init_from else None
+    frozen_dtype = torch.bfloat16 if trainer.precision == "bf16-mixed" else torch.float32
+    parent = load_bundle(Path(config.init_from), frozen_dtype) if config.init_from else None
     if parent:
         log.info("Starting from %s.", config.init_from)
         bundle = build.from_parent(parent, settings, corpus.labels, recipe)
     else:
-        bundle = build.from_base(settings, corpus.labels, recipe)
+        bundle = build.from_base(settings, corpus.labels, recipe, frozen_dtype)
     bundle.corpora = (*(parent.corpora if parent else ()), corpus_entry(config.data.name))
     if config.model.personality_history:
         bundle.history = History.of(
@@ -107,10 +110,22 @@ def _prepare(
         )
         if not corpus.names_are_people:
             log.warning("Warning: %s names roles and not people, so no speaker has a history.", corpus.name)
-    check_room(bundle.network, config.decode)
-    data = DialogueDataModule(corpus, splits, pictures, bundle.encoder, config)
+    check_decoding(bundle.network, config.decode)
+    warn_of_unread_prompts(bundle, bool(settings.system_prompt) or any(d.system for d in splits["train"]))
+    if settings.chat_template:
+        replies = partial(scored_replies, corpus, settings=config.data)
+        hindsight = Hindsight(splits["train"], replies, bundle.indicator, config)
+        bundle.habits = hindsight.habits(
+            not corpus.one_party_replies, parent.habits if parent else bundle.habits
+        )
+        data = DialogueDataModule(corpus, splits, pictures, bundle.encoder, config, hindsight)
+    else:
+        data = DialogueDataModule(corpus, splits, pictures, bundle.encoder, config)
     if parent is None or parent.network.text_depth != bundle.network.text_depth:
-        build.measure_text_states(bundle.network, collate(data.trees["train"][:MEASURED_TREES]))
+        with curing_out_of_memory(SMALLER_MODEL):  # on the device, as a CPU would take long over a large base
+            batch = collate(data.trees["train"][:MEASURED_TREES]).to(device := trainer.strategy.root_device)
+            build.measure_text_states(bundle.network.to(device), batch)
+            bundle.network.cpu()
     if recipe and not (parent and parent.vision and parent.vision.digest == recipe.digest):
         bundle.network.refine.standardise.measure(sample_tokens(pictures["train"]))
     check_validation_interval(trainer, math.ceil(len(data.trees["train"]) / config.data.batch_size))

@@ -131,7 +131,9 @@ class SteppingModule(LightningModule):
 
     def require_finite_weights(self) -> None:
         """For before a save: the last step may have broken the weights though its loss was finite."""
-        self.require_finite("sum of the weights", sum(p.detach().sum().item() for p in self.parameters()))
+        self.require_finite(
+            "sum of the weights", sum(p.detach().sum().item() for _, p in self.rated_parameters())
+        )
 
     def require_finite(self, what: str, value: float) -> None:
         if not math.isfinite(value):

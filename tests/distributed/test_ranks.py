@@ -13,13 +13,13 @@ import pytest
 import torch
 from lightning.fabric.plugins.environments.lightning import find_free_network_port
 
-from pame.data_modules.faces import write_with_faces
 from pame.distributed import workers
 from pame.distributed.launchers import launcher_layout
 from pame.errors import UserError
 from pame.model.backbones.layers import HeadProjections
 from pame.model.network import emotion_losses
 from support import processes
+from support.faces import write_with_faces
 from support.made_up import batch_of, lively_bundle, random_dialogues, small, write_corpus, write_dialogues
 from support.runs import (
     WITHOUT_DROPOUT,

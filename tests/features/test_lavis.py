@@ -10,9 +10,9 @@ import pytest
 import torch
 
 from pame.config import VisionConfig
-from pame.data_modules.faces import write_with_faces
 from pame.dialogue import Dialogue, Media, Turn
 from pame.features.store import FeatureStore
+from support.faces import write_with_faces
 from support.made_up import random_dialogues, small
 
 # Saves a random checkpoint, and its states for one image as LAVIS's own tutorial computes them.

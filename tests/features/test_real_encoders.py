@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from pame.config import VisionConfig
-from pame.data_modules.faces import write_with_faces
 from pame.dialogue import Dialogue, Media, Turn
 from pame.features.frames import read_frames
 from pame.features.store import FeatureStore
+from support.faces import write_with_faces
 from support.made_up import random_dialogues, small
 from support.made_up_media import write_iemocap, write_meld, write_video
 

@@ -15,11 +15,11 @@ from safetensors.torch import load_file, save_file
 
 from pame.config import DataConfig, VisionConfig
 from pame.data_modules.corpora import open_corpus
-from pame.data_modules.faces import write_with_faces
 from pame.dialogue import Dialogue, Media, Turn
 from pame.errors import UserError
 from pame.features.media import require_most
 from pame.features.store import FeatureStore
+from support.faces import write_with_faces
 from support.made_up import random_dialogues
 from support.made_up_media import save_vit, write_video
 

@@ -12,7 +12,7 @@ from PIL import Image
 from transformers import ViTConfig, ViTModel
 from transformers.models.vit.image_processing_pil_vit import ViTImageProcessorPil
 
-from pame.data_modules.faces import draw_face
+from support.faces import draw_face
 
 SMALL_VIT = {"hidden_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
 SMALL_VIT |= {"image_size": 32, "patch_size": 8, "initializer_range": 0.1}

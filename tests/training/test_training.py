@@ -10,9 +10,9 @@ import torch
 import yaml
 
 from pame.config import STAGES, named_configs
-from pame.data_modules.faces import write_with_faces
 from pame.runs.saved_model import load_bundle
 from pame.training import hardware, stages
+from support.faces import write_with_faces
 from support.made_up import LABELS, batch_of, random_dialogues, small, write_corpus, write_dialogues
 from support.runs import before_step, crash, files, record, rows, same, weights
 

@@ -5,6 +5,7 @@ Dimensions: T tokens, H hidden size, V vocabulary.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -31,6 +32,7 @@ class Backbone(nn.Module, ABC):
     """It reads a flat run of tokens, in the pattern of attention that the caller supplies."""
 
     shape: Shape
+    origin: dict[str, Any] | None = None  # what, besides its shape, builds it again
 
     @property
     @abstractmethod
@@ -57,3 +59,6 @@ class Backbone(nn.Module, ABC):
     @abstractmethod
     def compile_layers(self) -> None:
         """For training."""
+
+    def merge_adapters(self) -> None:
+        """For inference alone, where that is exact."""

@@ -8,7 +8,7 @@ from torch import nn
 from transformers import GPT2Config, GPT2Model, PretrainedConfig
 
 from pame.config import ModelConfig
-from pame.encoding.tokenizer import Tokenizer
+from pame.encoding.tokenizer import Marks, Tokenizer
 from pame.errors import UserError
 from pame.io.hub import load_model
 from pame.model.backbones.base import Shape
@@ -42,7 +42,7 @@ def gpt2_tokenizer(backend: tokenizers.Tokenizer) -> Tokenizer:
     bos, line_break = backend.token_to_id("<|endoftext|>"), backend.encode("\n", add_special_tokens=False).ids
     if bos is None or len(line_break) != 1:
         raise UserError("model.base needs a GPT-2 tokenizer, with tokens for <|endoftext|> and a line break.")
-    return Tokenizer(backend, bos, line_break[0])
+    return Tokenizer(backend, Marks(bos, line_break[0], line_break[0], banned=(bos,)))
 
 
 def gpt2_shape(config: GPT2Config, settings: ModelConfig) -> Shape:
@@ -65,8 +65,6 @@ def random_gpt2(shape: Shape, dropout: float, deviation: float = 0.1) -> Gpt2:
 
 def load_gpt2(source: str, config: GPT2Config, settings: ModelConfig) -> Gpt2:
     shape = gpt2_shape(config, settings)
-    if settings.random_width:
-        return random_gpt2(shape, settings.dropout)
     if shape.max_positions > config.n_positions:
         raise UserError(f"model.positions is {settings.positions}, but {source} has {config.n_positions}.")
     if (kept := shape.num_layers) < config.n_layer:

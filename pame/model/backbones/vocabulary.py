@@ -38,10 +38,7 @@ class _VocabularyLosses(torch.autograd.Function):
         return torch.cat(losses)
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor | None, None]:
         (states, embeddings, slopes), scale = ctx.saved_tensors, gradients[0][:, None]
-        return (
-            (scale * (slopes @ embeddings)).to(states.dtype),
-            slopes.T @ (scale * states).to(states.dtype),
-            None,
-        )
+        of_embeddings = slopes.T @ (scale * states).to(states.dtype) if ctx.needs_input_grad[1] else None
+        return (scale * (slopes @ embeddings)).to(states.dtype), of_embeddings, None

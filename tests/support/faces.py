@@ -1,4 +1,4 @@
-"""Cartoon faces for the demo, drawn from each turn's label."""
+"""Cartoon faces, drawn from each turn's label."""
 
 import json
 import math

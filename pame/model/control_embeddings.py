@@ -1,4 +1,4 @@
-"""What PAME adds to the backbone's input: who speaks, their personality and their emotion."""
+"""What the paper's model adds to the backbone's input: who speaks, their personality and their emotion."""
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +8,7 @@ from pame.dialogue import TYPES
 from pame.encoding.tokens import NONE, Role, Tokens
 
 
-class Controls(nn.Module):
+class ControlEmbeddings(nn.Module):
     """Each starts at or near zero, which disturbs the backbone least."""
 
     type_vectors: Tensor

@@ -1,0 +1,108 @@
+"""The tree under a chat template, with the controls as words.
+
+trunk    <system> prompt <end> <user> turn1   <end> <assistant> turn2   <end> <user> turn3
+branch                                      '- <end> <assistant> (sad, questioning, warm) reply <end>
+
+Where anyone may reply, a role cannot depend on who is next. Each turn is then a user message that opens with
+its speaker's name, and the branch names the replier.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from pame.dialogue import Controls, Dialogue
+from pame.encoding.template import ChatTemplate
+from pame.encoding.tokens import Role
+from pame.encoding.tree import Branch, EncodedTurn, Row, TreeEncoder, Trunk, replier_of
+from pame.encoding.windows import Window, fit_windows, longest_turn
+from pame.errors import UserError
+
+# A small model learns these far sooner than the letters.
+TRAIT_WORDS = {"E": "outgoing", "I": "reserved", "S": "practical", "N": "imaginative"}
+TRAIT_WORDS |= {"T": "logical", "F": "warm", "J": "organized", "P": "spontaneous"}
+
+
+@dataclass(frozen=True)
+class ChatHabits:
+    """What a model learnt from its corpus, and so how it has to be asked."""
+
+    names_speakers: bool = True
+    intents: Sequence[str] = ()
+    speaker_types: bool = False  # whether the corpus stated any, of those who are answered
+
+
+def control_words(controls: Controls) -> str:
+    speaker, persona = (
+        " ".join(map(TRAIT_WORDS.__getitem__, letters or ""))
+        for letters in (controls.personality, controls.persona)
+    )
+    words = [
+        word for word in (controls.emotion, speaker and f"to {speaker}", controls.intent, persona) if word
+    ]
+    return f"({', '.join(words)}) " if words else ""
+
+
+@dataclass
+class ChatEncoder(TreeEncoder):
+    habits: ChatHabits = field(default_factory=ChatHabits)
+    system_prompt: str | None = None
+
+    @property
+    def template(self) -> ChatTemplate:
+        assert self.tokenizer.template
+        return self.tokenizer.template
+
+    def branch_rows(self, branch: Branch, controls: Controls, reply: str | None) -> list[Row]:
+        prompt, ids = self._split([self.template.to_reply], self._lead(controls, branch.replier), reply or "")
+        roles = [Role.BRANCH_PROMPT] * (len(prompt) - 1) + [Role.BRANCH_START]
+        tokens = [(token, 0, role) for token, role in zip(prompt, roles, strict=True)]
+        return self._with_reply(branch, tokens, None if reply is None else ids)
+
+    def _plan(
+        self, dialogue: Dialogue, turns: Sequence[EncodedTurn], answered: Collection[int]
+    ) -> tuple[list[Window], Callable[[Window], Trunk]]:
+        template, named = self.template, self.habits.names_speakers
+        assistant = replier_of(dialogue, min(answered)) if answered and not named else None
+        system = dialogue.system or self.system_prompt
+        root = [template.before_system, system, template.after_system] if system else [template.opening]
+
+        def message(index: int, is_first: bool) -> list[tuple[int, Role]]:
+            turn = dialogue.turns[index]
+            markup = root if is_first else [template.to_user]
+            if turn.speaker == assistant:
+                opened = (root[:-1] if system else [template.opening, ""]) if is_first else []
+                markup = [*opened, template.to_assistant]
+            head, text = self._split(markup, f"{turn.speaker}: " * named, turn.text)
+            return [(token, Role.MARKUP) for token in head] + [(token, Role.TRUNK_TEXT) for token in text]
+
+        later = [message(index, is_first=False) for index in range(len(turns))]
+        widest = Controls(
+            max(self.labels, key=len, default=None),
+            "ENFP",
+            max(self.habits.intents, key=len, default=None),
+            "ENFP",
+        )
+        name = max((replier_of(dialogue, index) for index in answered), key=len, default="")
+        fixed = self.tokenizer.encode_marked_up(*root, "", template.to_reply, self._lead(widest, name))
+        room = self.positions - longest_turn(self.positions) - len(fixed)
+        if (longest := max(map(len, later))) > room:
+            raise UserError(
+                f"Dialogue {dialogue.id}: the system prompt and the template leave {max(0, room)} tokens, "
+                f"and a turn has {longest}. Shorten the prompt, or train with a higher model.positions."
+            )
+        windows = fit_windows([*map(len, later)], room)
+        return windows, lambda window: [message(window.start, True), *later[window.start + 1 : window.stop]]
+
+    def _lead(self, controls: Controls, replier: str) -> str:
+        return control_words(controls) + f"{replier}: " * self.habits.names_speakers
+
+    def _split(self, markup: list[str], lead: str, text: str) -> tuple[list[int], list[int]]:
+        """The tokens before `text`, and its own. A space before it is its own, as tokenizers join the two."""
+        bare = [*markup, lead.rstrip(" ")] if lead else [*markup[:-1], markup[-1].rstrip(" ")]
+        head, whole = (
+            self.tokenizer.encode_marked_up(*bare),
+            self.tokenizer.encode_marked_up(*markup, lead + text),
+        )
+        shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(head, whole, strict=False))))
+        return (whole[:shared], whole[shared:]) if text else (head, [])

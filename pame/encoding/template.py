@@ -1,0 +1,61 @@
+"""A chat template, reduced to the markup that it puts between messages.
+
+A tree shares its trunk among replies, so it cannot render the template for each. Storing the markup also
+fixes what a template would fill in anew each day, such as the date.
+"""
+
+import logging
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from jinja2 import TemplateError
+
+from pame.errors import UserError, first_line
+
+_ROLES = ("system", "user", "assistant", "user")
+_SLOT = "PameMessage{}Text"
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ChatTemplate:
+    """Each piece closes the message before it, and opens the next."""
+
+    opening: str  # before the first user message, where there is no system prompt
+    before_system: str
+    after_system: str
+    to_user: str
+    to_assistant: str
+    to_reply: str  # the generation prompt, with which a reasoning model is told not to think
+
+    @staticmethod
+    def of(tokenizer: Any, name: str) -> "ChatTemplate":
+        """`tokenizer` is one of transformers."""
+        if not tokenizer.chat_template:
+            log.warning("Warning: '%s' has no chat template, so it reads `User:` and `Assistant:`.", name)
+            to_user, to_reply = f"{tokenizer.eos_token or ''}\nUser: ", "\nAssistant: "
+            return ChatTemplate("User: ", "", "\n\nUser: ", to_user, to_reply, to_reply)
+        try:
+            opening, to_assistant, to_user, to_reply = _markup(tokenizer, _ROLES[1:])
+        except (TemplateError, ValueError) as error:
+            raise UserError(
+                f"model.base: PAME cannot use the template of '{name}': {first_line(error)}"
+            ) from None
+        try:
+            before_system, after_system, *_ = _markup(tokenizer, _ROLES)
+        except (TemplateError, ValueError):  # it has no such role, so the prompt opens the first message
+            before_system, after_system = opening, "\n\n"
+        return ChatTemplate(opening, before_system, after_system, to_user, to_assistant, to_reply)
+
+
+def _markup(tokenizer: Any, roles: tuple[str, ...]) -> list[str]:
+    messages = [{"role": role, "content": _SLOT.format(number)} for number, role in enumerate(roles)]
+    text = tokenizer.apply_chat_template(
+        messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
+    )
+    parts = re.split(_SLOT.format(r"(\d)"), text)
+    if parts[1::2] != [str(number) for number in range(len(roles))]:
+        raise ValueError("it does not write each message once, in order")
+    return parts[::2]

@@ -1,0 +1,63 @@
+"""What a user asks of a reply -> what it is written under."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from pame.dialogue import Controls
+from pame.errors import UserError, suggest
+from pame.io.dialogues import read_label
+from pame.io.traits import read_letters
+from pame.model.bundle import Bundle
+from pame.personality.indicator import Prediction
+
+LONGEST_NAME = 100  # characters
+
+log = logging.getLogger(__name__)
+
+
+def read_controls(bundle: Bundle, asked: Mapping[str, object], where: str = "") -> Controls:
+    """Refuses what the model cannot obey. `where` opens any message."""
+    settings = bundle.network.settings
+    for key in ("intent", "persona"):
+        if key in asked and not settings.chat_template:
+            raise UserError(f"{where}The paper's model takes no {key}. Train one with `-c chat`, which does.")
+    if "persona" in asked and not settings.personality:
+        raise UserError(f"{where}This model was trained without personality, so it takes no persona.")
+    if not (
+        isinstance(name := asked.get("replier", "A"), str | int)
+        and 0 < len(str(name).strip()) <= LONGEST_NAME
+    ):
+        raise UserError(f"{where}replier is {name!r:.40}. Give a speaker's name.")
+    return Controls(
+        emotion=_label(where, "emotion", asked, bundle.network.labels),
+        intent=_label(where, "intent", asked, bundle.habits.intents),
+        persona=read_letters(f"{where}There is no persona", asked.get("persona")),
+    )
+
+
+def settle_controls(bundle: Bundle, asked: Controls, emotion: str | None, speaker: Prediction) -> Controls:
+    """What was not asked for is perceived: the `emotion`, and a persona that mirrors the `speaker`."""
+    settings, controls = bundle.network.settings, replace(asked, emotion=asked.emotion or emotion)
+    if not settings.personality:
+        return controls
+    if not settings.chat_template:
+        return replace(controls, personality=speaker.type)
+    known = speaker.sure_letters or None
+    return replace(
+        controls, personality=known if bundle.habits.speaker_types else None, persona=asked.persona or known
+    )
+
+
+def warn_of_unread_prompts(bundle: Bundle, has_prompts: bool) -> None:
+    if has_prompts and not bundle.network.settings.chat_template:
+        log.warning("Warning: the paper's model reads no system prompt, so it is ignored. `-c chat` does.")
+
+
+def _label(where: str, key: str, asked: Mapping[str, object], labels: Sequence[str]) -> str | None:
+    if key not in asked:
+        return None
+    if (name := read_label(str(asked[key])) or "") not in labels:
+        cure = suggest(name, labels) if labels else "It was trained without labels."
+        raise UserError(f"{where}This model has no {key} '{str(asked[key])[:40]}'. {cure}")
+    return name

@@ -1,0 +1,201 @@
+"""Any causal language model of transformers, with its own blocks and the tree's attention.
+
+With adapters its weights are frozen, and its state dict holds only the adapters and a digest of the rest.
+"""
+
+import hashlib
+import math
+import warnings
+import zlib
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+from transformers import AttentionInterface
+
+from pame.cpu import speed_up
+from pame.encoding.tokens import plain_tokens
+from pame.errors import UserError, first_line
+from pame.model.attention import TreeAttention
+from pame.model.backbones.base import Backbone, Shape
+from pame.model.backbones.vocabulary import vocabulary_losses
+
+ATTENTION = "pame_tree"
+USUAL_POSITIONS = 2048
+LORA_SCALE = 2  # alpha over the rank
+_HELD_BY_A_TREE = {"full_attention", "sliding_attention", "attention"}
+_CURE = "Choose a model whose layers are all attention, such as one of the Llama, Qwen or SmolLM families."
+
+
+def _attend(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, _: Any, **options: Any
+) -> tuple[Tensor, None]:
+    """As transformers calls it, with [1, heads, tokens, features]."""
+    layer, config, window = module.layer_idx, module.config, options.get("sliding_window")
+    if (
+        window is None
+        and (kinds := getattr(config, "layer_types", None))
+        and kinds[layer] == "sliding_attention"
+    ):
+        window = config.sliding_window  # some models leave it to their mask
+    parts = (part[0].transpose(0, 1).to(value.dtype) for part in (query, key, value))
+    mixed = options["tree_attention"](layer, *parts, options.get("scaling"), window, options.get("softcap"))
+    return mixed.view(1, len(mixed), query.shape[1], -1), None
+
+
+AttentionInterface.register(ATTENTION, _attend)
+
+
+def refuse_other_layers(config: Any, name: str) -> None:
+    """Before the weights are fetched."""
+    text = config.get_text_config()
+    kinds = {*(getattr(text, "layer_types", None) or ()), *(getattr(text, "layers_block_type", None) or ())}
+    if others := sorted(kinds - _HELD_BY_A_TREE) or ["recurrent"] * (
+        not hasattr(text, "num_attention_heads")
+    ):
+        raise UserError(
+            f"model.base: '{name}' ({config.model_type}) has {' and '.join(others)} layers, which a tree of "
+            f"replies cannot hold. {_CURE}"
+        )
+
+
+def stock_shape(config: Any, positions: int | None) -> Shape:
+    """The heads and the intermediate size are those that PAME's own layers take on top of it."""
+    text = config.get_text_config()
+    width, most = text.hidden_size, getattr(text, "max_position_embeddings", USUAL_POSITIONS)
+    if positions and positions > most:
+        raise UserError(f"model.positions is {positions}, but the base has {most}.")
+    heads, positions = math.gcd(width, text.num_attention_heads), positions or min(most, USUAL_POSITIONS)
+    return Shape(text.vocab_size, positions, width, heads, text.num_hidden_layers, 4 * width)
+
+
+class Stock(Backbone):
+    digest: Tensor
+
+    def __init__(self, model: Any, shape: Shape, origin: dict[str, Any]) -> None:
+        super().__init__()
+        self.model, self.shape, self.origin = model.eval(), shape, origin
+        self.register_state_dict_post_hook(_keep_what_is_trained)
+        self.register_load_state_dict_pre_hook(_require_same_base)
+        self.register_load_state_dict_post_hook(_miss_only_what_is_trained)
+
+    def prepare(self, lora_rank: int | None, frozen_dtype: torch.dtype) -> "Stock":
+        if lora_rank:
+            from peft import LoraConfig, inject_adapter_in_model
+
+            self.register_buffer("digest", _digest(self.model))
+            adapters = LoraConfig(r=lora_rank, lora_alpha=LORA_SCALE * lora_rank, target_modules="all-linear")
+            with warnings.catch_warnings(action="ignore"):  # that it turns GPT-2's transposed layers round
+                inject_adapter_in_model(adapters, self.model)
+        for parameter in self.parameters():  # not the buffers, as rotary frequencies need fp32
+            parameter.data = parameter.data.to(torch.float32 if parameter.requires_grad else frozen_dtype)
+        self.model.set_attn_implementation(ATTENTION)
+        speed_up(self.model)
+        return self
+
+    @torch.no_grad()
+    def check_tree(self, name: str) -> None:
+        """A second text in one pass must get the logits that it has alone, by the model's own attention."""
+        ids = torch.arange(5, 17).remainder(self.shape.vocab_size).view(2, 6)
+        tokens = plain_tokens(ids.tolist())
+        attention = TreeAttention(tokens, control=False, use_cache=False)
+        attention.advance(tokens)
+        try:
+            states = self(self.input_embeddings(tokens.id), tokens.position, attention)[0]
+            ours = self.logits(states[6:]).float()
+            self.model.set_attn_implementation("eager")
+            theirs = self.model(ids[1:], use_cache=False).logits[0].float()
+            self.model.set_attn_implementation(ATTENTION)
+        except (AttributeError, KeyError, TypeError) as error:
+            cause = f"its attention cannot be replaced ({first_line(error)})"
+        else:
+            tolerance = 1e-4 if self.input_embeddings.weight.dtype == torch.float32 else 0.1
+            if (ours - theirs).norm() <= tolerance * theirs.norm():
+                return
+            cause = "it is recurrent, or mixes tokens by more than transformers' attention interface"
+        raise UserError(
+            f"model.base: a tree of replies cannot hold '{name}' ({self.model.config.model_type}), as "
+            f"{cause}. {_CURE}"
+        )
+
+    @property
+    def input_embeddings(self) -> nn.Embedding:
+        return self.model.get_input_embeddings()
+
+    def forward(
+        self, embeddings: Tensor, positions: Tensor, attention: TreeAttention, depth: int = 0
+    ) -> tuple[Tensor, Tensor]:
+        output = self.model.get_decoder()(
+            inputs_embeds=embeddings[None].to(self.input_embeddings.weight.dtype),
+            position_ids=positions[None],
+            use_cache=False,
+            output_hidden_states=True,
+            tree_attention=attention,
+        )
+        return output.last_hidden_state[0].float(), output.hidden_states[depth][0].float()
+
+    def logits(self, states: Tensor) -> Tensor:
+        head, (scale, cap) = self.model.get_output_embeddings(), self._logit_rule
+        logits = head((states * scale).to(head.weight.dtype))
+        return (logits / cap).tanh() * cap if cap else logits
+
+    def token_losses(self, states: Tensor, targets: Tensor) -> Tensor:
+        head, (scale, cap) = self.model.get_output_embeddings(), self._logit_rule
+        if cap or head.bias is not None:
+            return cross_entropy(self.logits(states).float(), targets, reduction="none")
+        return vocabulary_losses((states * scale).to(head.weight.dtype), head.weight, targets)
+
+    def checkpoint_activations(self) -> None:
+        self.model.gradient_checkpointing_enable({"use_reentrant": False})
+
+    def compile_layers(self) -> None:
+        for name, module in self.model.named_modules():
+            if name.endswith(".mlp"):
+                module.compile(dynamic=True)
+
+    def merge_adapters(self) -> None:
+        if hasattr(self, "digest") and self.input_embeddings.weight.dtype == torch.float32:
+            for name, module in list(self.model.named_modules()):
+                if hasattr(module, "lora_A"):
+                    module.merge()
+                    self.model.set_submodule(name, module.get_base_layer())
+
+    @property
+    def _logit_rule(self) -> tuple[float, float | None]:
+        config = self.model.config.get_text_config()
+        scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
+        return scale, getattr(config, "final_logit_softcapping", None)
+
+
+def _digest(model: nn.Module) -> Tensor:
+    """Of the values alone, so it outlasts the library's renaming of weights, and a copy in another dtype."""
+    sums = sorted(
+        zlib.crc32(weight.detach().float().contiguous().numpy().data) for weight in model.parameters()
+    )
+    return torch.tensor(list(hashlib.sha256(repr(sums).encode()).digest()[:16]))
+
+
+def _unstored(backbone: Stock) -> set[str]:
+    """Frozen weights, and the second name of a tied one."""
+    trained = {name for name, parameter in backbone.named_parameters() if parameter.requires_grad}
+    return {name for name, _ in backbone.named_parameters(remove_duplicate=False)} - trained
+
+
+def _keep_what_is_trained(backbone: Stock, state: dict[str, Any], prefix: str, _: Any) -> None:
+    for name in _unstored(backbone):
+        del state[prefix + name]
+
+
+def _miss_only_what_is_trained(backbone: Stock, keys: Any) -> None:
+    unstored = _unstored(backbone)
+    keys.missing_keys[:] = [key for key in keys.missing_keys if key[key.find("model.") :] not in unstored]
+
+
+def _require_same_base(backbone: Stock, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    stored = state.get(f"{prefix}digest")
+    if stored is not None and hasattr(backbone, "digest") and stored.tolist() != backbone.digest.tolist():
+        raise UserError(
+            f"The base model '{backbone.model.name_or_path}' has other weights than those that the adapters "
+            "were trained on. Restore it, or point model.base at a copy of the original."
+        )
