@@ -92,11 +92,18 @@ def evaluate(
     shuffle: Annotated[
         str | None, typer.Option(help="As a control, shuffle personality, pictures or emotion between turns.")
     ] = None,
+    steering: Annotated[
+        bool, typer.Option("--steering", help="Instead, measure how often each control is obeyed.")
+    ] = False,
+    contexts: Annotated[int, typer.Option(min=1, help="How many --steering asks each control for.")] = 100,
 ) -> None:
     """Score a run, and write metrics.json and replies.jsonl into RUN/SPLIT."""
     from pame.evaluation.evaluate import evaluate
 
-    print_once(json.dumps(evaluate(run, *overrides or (), split=split, shuffle=shuffle), indent=2))
+    figures = evaluate(
+        run, *overrides or (), split=split, shuffle=shuffle, steering=steering, contexts=contexts
+    )
+    print_once(json.dumps(figures, indent=2))
 
 
 @app.command()

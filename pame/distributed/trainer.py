@@ -109,6 +109,14 @@ def make_trainer(
     return trainer
 
 
+def lone_trainer(what: str, settings: Mapping[str, Any]) -> Trainer:
+    """It settles the device and the precision for a job that has no loop of Lightning's."""
+    trainer = make_trainer({"devices": 1, "num_nodes": 1} | dict(settings))
+    if trainer.num_devices * trainer.num_nodes > 1:
+        raise UserError(f"{what} uses one device. Leave trainer.devices and trainer.num_nodes out.")
+    return trainer
+
+
 def check_trainer_keys(settings: Mapping[str, Any]) -> None:
     known = inspect.signature(Trainer.__init__).parameters.keys() - _RESERVED - {"self"}
     for key in settings.keys() - known:

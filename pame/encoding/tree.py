@@ -152,6 +152,12 @@ class TreeEncoder:
         ids = None if reply is None else self.tokenizer.encode([reply])[0]
         return self._with_reply(branch, [*prompt, (marker, replier, Role.BRANCH_START)], ids)
 
+    def fitting(self, reply: str) -> str:
+        """Cut to the longest turn. Read back, a reply can have more tokens than it was written with."""
+        while len(self.tokenizer.encode([reply])[0]) > longest_turn(self.positions):
+            reply = reply[:-1].rstrip()
+        return reply
+
     def _with_reply(
         self, branch: Branch, prompt: list[tuple[int, int, Role]], ids: list[int] | None
     ) -> list[Row]:

@@ -29,12 +29,13 @@ from pame.dialogue import Dialogue
 from pame.distributed import ranks
 from pame.distributed.launch import SAME_FILES, all_ranks
 from pame.distributed.launchers import APART, launcher_layout
-from pame.distributed.trainer import make_trainer, quiet_lightning
+from pame.distributed.trainer import lone_trainer, make_trainer, quiet_lightning
 from pame.encoding.tree import Branch, Tree
 from pame.errors import FEWER_FRAMES, SMALLER_BATCHES, UserError, curing_out_of_memory, suggest
 from pame.evaluation.card import write_card
 from pame.evaluation.module import EvaluationModule
 from pame.evaluation.shuffling import SIGNALS, NothingToShuffle, shuffle_inputs, why_absent
+from pame.evaluation.steering import measure_steering
 from pame.features.media import require_most, with_media
 from pame.inference.loading import load_for_answering
 from pame.inference.pictures import model_store
@@ -47,6 +48,7 @@ from pame.runs.run import Run
 from pame.runs.saved_model import read_manifest
 from pame.runs.settings import inference_config
 
+CONTEXTS = 100
 _DECIDE_FIGURES = ("seed", "data", "decode", "trainer")
 
 log = logging.getLogger(__name__)
@@ -61,11 +63,18 @@ def evaluate(
     *settings: str,
     split: str = "test",
     shuffle: str | None = None,
+    steering: bool = False,
+    contexts: int = CONTEXTS,
     data: Data | None = None,
     callbacks: Sequence[Callback] = (),
     loggers: Sequence[Logger] = (),
 ) -> dict[str, Any]:
-    """Score a run on a split, and write its figures, replies and settings under the split's name."""
+    """Score a run on a split, and write its figures, replies and settings under the split's name.
+
+    With `steering`, measure instead how often each control is obeyed, on so many `contexts`.
+    """
+    if (steering and shuffle) or (contexts != CONTEXTS and not steering) or contexts < 1:
+        raise UserError("--steering goes without --shuffle, and --contexts, from 1, only with --steering.")
     if shuffle not in (None, *SIGNALS):
         raise UserError(f"--shuffle is '{shuffle}'. {suggest(str(shuffle), SIGNALS)}")
     known_split(split)
@@ -75,7 +84,8 @@ def evaluate(
     read_manifest(folder)
     if not Run(folder).record.exists() and not any(item.startswith("data.name=") for item in settings):
         raise UserError(f"{folder} is a model without its run. Name the corpus with data.name=DATASET.")
-    return _Evaluation(folder, config, split, shuffle, given, listed(callbacks), listed(loggers)).run()
+    job = _Evaluation(folder, config, split, shuffle, given, listed(callbacks), listed(loggers))
+    return job.steer(contexts) if steering else job.run()
 
 
 @dataclass
@@ -120,6 +130,12 @@ class _Evaluation:
                     write_card(Run(folder))
                     self._log(module.figures)
         return module.figures
+
+    def steer(self, contexts: int) -> dict[str, Any]:
+        trainer = lone_trainer("--steering", self.config.trainer)
+        bundle, data = self._prepare(trainer.strategy.root_device)
+        with trainer.precision_plugin.forward_context(), curing_out_of_memory(SMALLER_BATCHES):
+            return measure_steering(bundle, data, self.split, contexts, self.folder / self.split)
 
     def _prepare(self, device: torch.device) -> tuple[Bundle, DialogueDataModule]:
         run, config, split, bundle = (
@@ -167,6 +183,8 @@ def _write(folder: Path, module: EvaluationModule, dialogues: Sequence[Dialogue]
     ledger.labels.sort(key=lambda entry: place(entry.id))
     ledger.save(folder)
     settings = {key: value for key, value in asdict(config).items() if key in _DECIDE_FIGURES}
+    if module.network.settings.chat_template:
+        settings["model"] = {"system_prompt": config.model.system_prompt}
     write_text(folder / "settings.json", json.dumps(settings, indent=2) + "\n")
     write_text(folder / "metrics.json", json.dumps(module.figures, indent=2) + "\n")
 

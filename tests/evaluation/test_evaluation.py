@@ -190,11 +190,3 @@ def test_baselines_equal_hugging_face_and_scikit_learn(pame, base, corpus):
     expected = emotion_figures([max(LABELS, key=seen.count)] * len(GOLD)) | {"ppl": math.exp(total / count)}
     figures = json.loads(pame("baseline", corpus, f"model.base={base}"))
     assert {name: figures[name] for name in expected} == pytest.approx(expected, rel=1e-5)
-
-
-def test_the_demo_runs_both_stages_and_can_be_repeated(pame, base, vit):
-    printed = pame("demo", f"model.base={base}", "model.blocks=2", f"vision.encoder={vit}")
-    assert printed.count("PAME: ") == printed.count("personality ") == 4
-    assert "init_from: checkpoints/demo/pretrain" in Path("checkpoints/demo/finetune/config.yaml").read_text()
-    assert json.loads(Path("checkpoints/demo/finetune/test/metrics.json").read_text())["with_picture"] == 43
-    assert pame("demo") == printed

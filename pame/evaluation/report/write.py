@@ -7,6 +7,7 @@ from pathlib import Path
 from pame.errors import UserError, needing_extra
 from pame.evaluation.report.comparison import compare
 from pame.evaluation.report.rows import read_rows
+from pame.evaluation.report.steering import steering_tables
 from pame.evaluation.report.table import Table, to_latex, to_markdown
 from pame.io.atomic import write_text
 
@@ -27,6 +28,7 @@ def write_report(paths: Sequence[Path], split: str, reference: Path | None, out:
     require_free(out)
     rows, chosen = read_rows(paths, split, reference)
     tables, notes = compare(rows, chosen, split)
+    tables = [*tables, *steering_tables(rows)]
     return write_files(out, to_html(rows, chosen, tables, notes), tables, notes)
 
 
