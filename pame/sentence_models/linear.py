@@ -1,4 +1,4 @@
-"""Logistic regression on hashed words and word pairs, small enough to ship and to label a corpus in seconds."""
+"""Logistic regression on hashed words and word pairs: small enough to ship, and fast."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -53,9 +53,17 @@ class LinearClassifier:
 
     @classmethod
     def fit(
-        cls, texts: Sequence[str], targets: Sequence[str], labels: Sequence[str] = (), c: float = 1.0
+        cls,
+        texts: Sequence[str],
+        targets: Sequence[str],
+        labels: Sequence[str] = (),
+        c: float = 1.0,
+        balanced: bool = False,
     ) -> "LinearClassifier":
-        """`labels` orders the targets, by default alphabetically. A lower `c` gives smaller weights."""
+        """`labels` orders the targets, by default alphabetically. A lower `c` gives smaller weights.
+
+        If `balanced`, each label counts alike however rare it is.
+        """
         labels = tuple(labels or sorted(set(targets)))
         if absent := set(labels).difference(targets):
             raise UserError(f"No training text is labelled {', '.join(sorted(absent))}. Add some.")
@@ -67,7 +75,7 @@ class LinearClassifier:
         buckets = np.sort(commonest[counts[commonest] >= MIN_TEXTS])
         if not len(buckets):
             raise UserError(f"No word occurs in {MIN_TEXTS} training texts. Add texts.")
-        model = LogisticRegression(C=c, max_iter=1000)
+        model = LogisticRegression(C=c, class_weight="balanced" if balanced else None, max_iter=1000)
         model.fit(normalize(present[:, buckets]), [*map(labels.index, targets)])
         weights, biases = model.coef_, model.intercept_
         if len(labels) == 2:  # scikit-learn gives only the second label's score

@@ -1,6 +1,7 @@
 """From copies of the corpora to a saved linear labeller and its figures on the test split."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from sklearn.metrics import accuracy_score, f1_score
@@ -33,17 +34,18 @@ def train(
     split = "valid" if name == "intent_checker" else "train"
     if name == "news_checker":
         training, test = (first_replies(corpus.read(part)) for part in (split, "test"))
-        labels, c = ["bad", "good"], NEWS_C
+        # Bad news is the commoner, and a reply that says nothing should not be taken to suit it.
+        fit = partial(LinearClassifier.fit, labels=("bad", "good"), c=NEWS_C, balanced=True)
     elif intents is None:
         raise UserError(f"{name} learns from EmpatheticIntents. Give its folder with --intents.")
     else:
         turns = read_intents(intents)
         training, test = (listener_turns(turns, corpus.read(part)) for part in (split, "test"))
-        labels, c = [*INTENTS, OTHER], INTENT_C
+        fit = partial(LinearClassifier.fit, labels=(*INTENTS, OTHER), c=INTENT_C)
     if not (training and test):
         raise UserError(f"The {'test' if training else split} split has no labelled reply. Use whole copies.")
 
-    model = LinearClassifier.fit([text for text, _ in training], [label for _, label in training], labels, c)
+    model = fit([text for text, _ in training], [label for _, label in training])
     texts, truth = zip(*test, strict=True)
     predicted = model.predict(texts)
     shares = {

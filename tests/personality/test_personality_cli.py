@@ -128,3 +128,11 @@ def test_predicting_imports_neither_torch_nor_scikit_learn():
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert json.loads(result.stdout)["type"] in TYPES
+
+
+def test_each_half_trains_on_its_own_users():
+    write_users(TYPES * 10)
+    for half in "12":
+        report = json.loads(run("train", "users.csv", "--json", "--half", half, "--out", half))
+        assert (report["training_users"], report["held_out_users"]) == (64, 16)
+    assert Path("1").read_bytes() != Path("2").read_bytes()
