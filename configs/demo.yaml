@@ -1,7 +1,12 @@
 # What `pame demo` adds to `chat` and `cpu`, for the bundled corpus `everyday`.
 init_from: null
+model:
+  base: HuggingFaceTB/SmolLM2-360M-Instruct
+optim:
+  lr: 8.0e-4
 data:
-  batch_size: 4
+  batch_size: 3
+  train_dialogues: 210
 wandb:
   mode: disabled
 trainer:

@@ -1,12 +1,12 @@
-# `chat` with `cpu`: a small base, for about an hour a stage on two cores.
+# `chat` with `cpu`: a small base, for at most about an hour a stage on two cores.
 model:
   base: HuggingFaceTB/SmolLM2-135M-Instruct
 optim:
-  lr: 1.0e-3
+  lr: 6.0e-4
 data:
-  batch_size: 8
+  batch_size: 4
 pretrain:
   data:
-    batch_size: 8
+    batch_size: 4
     train_dialogues: 3000
     valid_dialogues: 100
