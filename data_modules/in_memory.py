@@ -32,6 +32,8 @@ class GivenDialogues:
             if split is None or split in self.parts:
                 raise UserError(f"'{key}' is not a split, or is one twice. Use train, valid and test.")
             source = "The data" if key is None else f"The {key} split"
+            if hasattr(dialogues, "iloc"):
+                raise UserError(f"{source} is a data frame. Give its rows, as dicts with a list of `turns`.")
             if isinstance(dialogues, str) or not isinstance(dialogues, Iterable):
                 raise UserError(f"{source} is a {type(dialogues).__name__}. Give dialogues like {EXAMPLE}")
             values = ({"turns": item} if isinstance(item, list | tuple) else item for item in dialogues)

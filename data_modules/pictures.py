@@ -1,6 +1,5 @@
 """`pame features`, and the pictures that training takes from the store."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any
@@ -18,8 +17,6 @@ from pame.features.media import require_most, with_media
 from pame.features.store import FeatureStore, StoredPictures
 
 SAMPLED_PICTURES = 512
-
-log = logging.getLogger(__name__)
 
 
 @curing_out_of_memory(FEWER_FRAMES)

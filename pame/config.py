@@ -308,7 +308,8 @@ def to_yaml(config: Config) -> str:
 
 def listed(items: Any) -> list[Any]:
     """A lone config, callback or logger stands for a list of one."""
-    return list(items) if isinstance(items, Iterable) and not isinstance(items, str) else [items]
+    is_many = isinstance(items, Iterable) and not isinstance(items, str)
+    return list(items) if is_many else [] if items is None else [items]
 
 
 def flatten(settings: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:

@@ -75,6 +75,9 @@ def make_trainer(
 ) -> Trainer:
     """With no `devices`, it takes the ranks that a launcher has started, or else every GPU."""
     check_trainer_keys(settings)
+    for kind, given in ((Callback, callbacks), (Logger, loggers)):
+        if others := [item for item in given if not isinstance(item, kind)]:
+            raise UserError(f"{others[0]!r:.60} is not an instance of Lightning's {kind.__name__}. Give one.")
     # Tasks of srun that ask for one device and one node each are runs of their own.
     layout = {} if settings.get("devices") == settings.get("num_nodes") == 1 else launcher_layout()
     arguments: dict[str, Any] = _DEFAULTS | layout | dict(settings) | {"use_distributed_sampler": False}

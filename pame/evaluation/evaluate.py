@@ -33,6 +33,7 @@ from pame.distributed.trainer import lone_trainer, make_trainer, quiet_lightning
 from pame.encoding.tree import Branch, Tree
 from pame.errors import FEWER_FRAMES, SMALLER_BATCHES, UserError, curing_out_of_memory, suggest
 from pame.evaluation.card import write_card
+from pame.evaluation.metrics import place_of
 from pame.evaluation.module import EvaluationModule
 from pame.evaluation.shuffling import SIGNALS, NothingToShuffle, shuffle_inputs, why_absent
 from pame.evaluation.steering import measure_steering
@@ -172,9 +173,9 @@ def _write(folder: Path, module: EvaluationModule, dialogues: Sequence[Dialogue]
     """In the corpus's order. The figures come last, so that the rest is there if they are."""
     order = {dialogue.id: number for number, dialogue in enumerate(dialogues)}
 
-    def place(id: str) -> tuple[int, int]:
-        dialogue, _, index = id.rpartition(":")
-        return order[dialogue], int(index)
+    def place(id: str) -> tuple[int, int | None]:
+        dialogue, index = place_of(id)
+        return order[dialogue], index
 
     ledger, replies = module.whole.ledger, sorted(module.whole.replies, key=lambda pair: place(pair[0].id))
     rows = (json.dumps(_row(*pair), ensure_ascii=False) + "\n" for pair in replies)

@@ -1,4 +1,4 @@
-"""What earlier releases stored -> the newest format, as it is read. No other module knows an older one.
+"""What earlier releases stored -> the newest format, as it is read.
 
 Format 1 of `last.ckpt` is Lightning's own checkpoint at an epoch's end, which has today's keys and more. A
 setting that a stored config or manifest lacks takes its default, which is how that release behaved.

@@ -77,6 +77,8 @@ def _inheriting(parent: Path, base: Sequence[Layer], chosen: Sequence[Layer]) ->
     Run(parent).warn_if_unfinished()
     manifest = read_manifest(parent)[1]
     shape = {key: value for key, value in manifest["settings"].items() if key in INHERITED}
+    if manifest["backbone"]:
+        del shape["blocks"]  # it has its own depth
     inherited = {
         "model": shape | {key: manifest["settings"][key] for key in ("visual_width", "system_prompt")}
     }

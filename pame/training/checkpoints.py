@@ -4,10 +4,12 @@ The step alone decides the learning rate, the dropout and the place in the data.
 them, nor anything of the ranks, and Lightning's loops are put back from the step.
 """
 
+from enum import Enum
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any, cast
 
+import numpy as np
 import torch
 from lightning.pytorch import Trainer
 
@@ -28,7 +30,9 @@ def write_checkpoint(path: Path, trainer: Trainer) -> None:
         "state_dict": trainer.lightning_module.state_dict(),
         "optimizer_states": [trainer.optimizers[0].state_dict()],
         "callbacks": {
-            key: state for key, part in _callbacks(trainer).items() if (state := part.state_dict())
+            key: _plain(key, state)
+            for key, part in _callbacks(trainer).items()
+            if (state := part.state_dict())
         },
         "MixedPrecision": trainer.precision_plugin.state_dict(),
     }
@@ -54,6 +58,21 @@ def restore_checkpoint(path: Path, trainer: Trainer) -> None:
         if key in checkpoint["callbacks"]:
             callback.load_state_dict(checkpoint["callbacks"][key])
     _move_loops(trainer, checkpoint["global_step"])
+
+
+def _plain(name: str, state: Any) -> Any:
+    """A checkpoint is read with `weights_only`, which would refuse any other kind of value."""
+    if isinstance(state, dict):
+        return {_plain(name, key): _plain(name, value) for key, value in state.items()}
+    if isinstance(state, list | tuple):
+        return (list if isinstance(state, list) else tuple)(_plain(name, value) for value in state)
+    if isinstance(state, np.generic | Enum):
+        return state.value if isinstance(state, Enum) else state.item()
+    if not isinstance(state, torch.Tensor | str | float | int | None):
+        raise UserError(
+            f"The state of {name} holds a {type(state).__name__}. Give tensors, numbers and text."
+        )
+    return state
 
 
 def _callbacks(trainer: Trainer) -> dict[str, Any]:

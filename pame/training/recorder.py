@@ -19,7 +19,7 @@ from pame.training.tracker import Tracker
 class Recorder(Callback):
     def __init__(self, metrics: MetricsCsv, tracker: Tracker) -> None:
         self.metrics, self.tracker = metrics, tracker
-        self.step_began = 0.0
+        self.step_began, self.epoch = 0.0, 1
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         """After the checkpoint has been restored."""
@@ -29,8 +29,8 @@ class Recorder(Callback):
                 for logger in trainer.loggers:
                     logger.log_hyperparams(flatten(asdict(self.tracker.config)))
 
-    def on_train_batch_start(self, *_: Any) -> None:
-        self.step_began = time.perf_counter()
+    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+        self.step_began, self.epoch = time.perf_counter(), trainer.current_epoch + 1
 
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, figures: Any, step: Step, *_: Any
@@ -51,14 +51,17 @@ class Recorder(Callback):
         else:
             self._record(trainer, module.figures, module.validation_extras(with_samples=self.tracker.is_on))
 
-    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self._record(trainer, {}, {})  # what was logged since the last row
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        """What was logged at an epoch's end. A module's hook for that comes after the callbacks'."""
+        self._record(trainer, {}, {})
+
+    on_train_epoch_start = on_train_end
 
     def _record(self, trainer: Trainer, figures: dict[str, float], extras: dict[str, Any]) -> None:
         figures = cast(SteppingModule, trainer.lightning_module).take_logged() | figures
         if not (figures and ranks.is_leader()):
             return
-        row = figures | {"step": trainer.global_step, "epoch": trainer.current_epoch + 1}
+        row = figures | {"step": trainer.global_step, "epoch": self.epoch}
         self.metrics.append(row)
         self.tracker.log(row, extras)
         for logger in trainer.loggers:

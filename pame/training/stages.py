@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any
 
 import torch
 from lightning.pytorch import Callback, Trainer
@@ -43,25 +43,35 @@ log = logging.getLogger(__name__)
 MEASURED_TREES = 48  # a few thousand words, for the fusion encoder's statistics
 
 
-class Options(TypedDict, total=False):
-    configs: Sequence[Name]  # as `-c` takes them
-    callbacks: Sequence[Callback]
-    loggers: Sequence[Logger]
-    module: type[TrainingModule]
-
-
-def pretrain(data: Data | None = None, *settings: str, **options: Unpack[Options]) -> Path:
+def pretrain(
+    data: Data | None = None,
+    *settings: str,
+    configs: Sequence[Name] = (),
+    callbacks: Sequence[Callback] = (),
+    loggers: Sequence[Logger] = (),
+    module: type[TrainingModule] = TrainingModule,
+) -> Path:
     """Train from `model.base`, by default on EmpatheticDialogues. Returns the run's folder."""
     if isinstance(data, str) and "=" in data and not with_home(data).exists():
-        return train_stage("pretrain", None, (data, *settings), **options)
-    return train_stage("pretrain", data, settings, **options)
+        data, settings = None, (data, *settings)
+    return train_stage("pretrain", data, settings, configs, callbacks, loggers, module)
 
 
-def finetune(data: Data, *settings: str, **options: Unpack[Options]) -> Path:
+def finetune(
+    data: Data,
+    *settings: str,
+    configs: Sequence[Name] = (),
+    callbacks: Sequence[Callback] = (),
+    loggers: Sequence[Logger] = (),
+    module: type[TrainingModule] = TrainingModule,
+) -> Path:
     """Train from the pretrained run, on a corpus or on dialogues in memory. Returns the run's folder."""
-    return train_stage("finetune", data, settings, **options)
+    if data is None:
+        raise UserError("The data is None. Give a corpus's name or path, or dialogues.")
+    return train_stage("finetune", data, settings, configs, callbacks, loggers, module)
 
 
+@torch.random.fork_rng(devices=[])  # the caller's own draws go on as if nothing had been seeded
 def train_stage(
     stage: str,
     data: Data | None,
@@ -76,6 +86,8 @@ def train_stage(
     name, given = read_data(data)
     names = [*map(os.fspath, listed(configs))]
     config = training_config(stage, name, names, settings, needs_parent=False)
+    if any(item.startswith("model.blocks=") for item in settings) and config.model.lora_rank:
+        raise UserError("model.blocks is for a GPT-2 that is trained whole. Leave it out.")
     subclass = None if module is TrainingModule else module.__name__
     prepare, run = partial(_prepare, given, module), place_run(stage, config)
     return fit(Job(stage, config, run, prepare, COLUMNS, listed(callbacks), listed(loggers), subclass)).folder
@@ -131,7 +143,10 @@ def _prepare(
     check_validation_interval(trainer, math.ceil(len(data.trees["train"]) / config.data.batch_size))
     if ranks.is_leader():
         announce(config, bundle, data, trainer)
+    stored = bundle.network.state_dict().keys()
     module = module_class(bundle, config)
+    if changed := sorted(stored ^ bundle.network.state_dict().keys()):
+        raise UserError(f"{module_class.__name__} changes network.{changed[0]}. Put new parts on `self`.")
     module.samples = data.samples(config.wandb.samples)
 
     def note_data() -> None:

@@ -23,7 +23,7 @@ from pame.config import Config
 from pame.cpu import keep_freed_memory
 from pame.data_modules.loaders import Step
 from pame.distributed import ranks
-from pame.errors import SMALLER_MICRO_BATCHES, SharedError, curing_out_of_memory
+from pame.errors import SMALLER_MICRO_BATCHES, SharedError, UserError, curing_out_of_memory
 from pame.runs.metrics_csv import VALID_LOSS
 from pame.training.schedule import rate_share
 
@@ -57,21 +57,33 @@ class SteppingModule(LightningModule):
 
     def log(self, name: str, value: Any, *arguments: Any, **options: Any) -> None:
         """The mean since the last row, over all ranks, goes to `metrics.csv`, W&B and the loggers."""
+        if options.get("reduce_fx", "mean") not in ("mean", torch.mean):
+            raise UserError(f"self.log('{name}'): only means are recorded. Leave reduce_fx out.")
+        if isinstance(value, Metric) and ranks.world_size() > 1:
+            raise UserError(f"self.log('{name}'): a rank may get no batch, so log numbers and not a Metric.")
+        weight = options.get("batch_size") or 1
         if options.get("logger") is not False:
-            self._logged.setdefault(name, []).append(value.detach() if isinstance(value, Tensor) else value)
-        options |= {"logger": False, "batch_size": options.get("batch_size") or 1}
-        super().log(name, value, *arguments, **options)  # for callbacks that monitor it
+            self._logged.setdefault(name, []).append(
+                (value.detach() if isinstance(value, Tensor) else value, weight)
+            )
+        # For callbacks that monitor it. Ranks make unequal numbers of calls, so a sync here would hang.
+        super().log(
+            name, value, *arguments, **options | {"logger": False, "sync_dist": False, "batch_size": weight}
+        )
 
     def take_logged(self) -> dict[str, float]:
         logged, self._logged = self._logged, {}
         numbers = {
-            name: [float(values[-1].compute())] if isinstance(values[-1], Metric) else [*map(float, values)]
-            for name, values in logged.items()
+            name: [
+                (float(value.compute() if isinstance(value, Metric) else value), weight)
+                for value, weight in calls
+            ]
+            for name, calls in logged.items()
         }
-        merged: dict[str, list[float]] = {}
-        for name, values in (item for part in ranks.gather(numbers) for item in part.items()):
-            merged.setdefault(name, []).extend(values)
-        return {name: fmean(values) for name, values in merged.items()}
+        merged: dict[str, list[tuple[float, int]]] = {}
+        for name, calls in (item for part in ranks.gather(numbers) for item in part.items()):
+            merged.setdefault(name, []).extend(calls)
+        return {name: fmean(*zip(*calls, strict=True)) for name, calls in merged.items()}
 
     @curing_out_of_memory(SMALLER_MICRO_BATCHES)
     def training_step(self, step: Step, batch_idx: int = 0) -> Mapping[str, Any]:
@@ -90,6 +102,7 @@ class SteppingModule(LightningModule):
         with torch.autocast(self.device.type, enabled=False):
             optimizer.step()
         optimizer.zero_grad()
+        self.log_dict({**losses, "loss": loss}, logger=False)
         return {**losses, "loss": loss, "lr": settings.lr * share}
 
     def _accumulate(self, batch: Any, step: Step, number: int) -> list[tuple[str, float]]:

@@ -11,7 +11,9 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.loggers import TensorBoardLogger
@@ -50,6 +52,12 @@ class Logging(TrainingModule):
     def validation_step(self, share, batch_idx):
         self.log("valid_setting", self.config.extra.get("setting", 0.0))
         super().validation_step(share, batch_idx)
+
+
+class OnTheNetwork(TrainingModule):
+    def __init__(self, bundle, config):
+        super().__init__(bundle, config)
+        self.network.head = torch.nn.Linear(2, 2)
 
 
 @pytest.fixture
@@ -111,6 +119,42 @@ def test_what_a_module_logs_reaches_the_csv_and_tensorboard(train):
     assert board.Scalars("test_ppl")[0].value == pytest.approx(perplexity)
 
 
+def test_logged_means_are_weighted_and_wait_for_no_rank_that_has_no_batch(train):
+    class Counting(TrainingModule):
+        def losses(self, batch, output, step):
+            self.log("synced", 1.0, sync_dist=True)
+            return super().losses(batch, output, step)
+
+        def validation_step(self, share, batch_idx):
+            for batch in share:
+                self.log("valid_turns", float(len(batch.turns)), batch_size=len(batch.turns))
+            super().validation_step(share, batch_idx)
+
+        def on_train_epoch_end(self):
+            self.log("finished", float(self.current_epoch))
+
+    valid = [{"turns": [{"speaker": "A", "text": "red", "emotion": "joy"}] * count} for count in (2, 6)]
+    settings = ["trainer.devices=2", "trainer.max_epochs=2"]  # an epoch's last step has one dialogue
+    found = rows(train({"train": DIALOGUES[:9], "valid": valid}, *settings, module=Counting))
+    assert [row["synced"] for row in found if row["loss"]] == ["1"] * 4
+    assert [row["valid_turns"] for row in found if row["valid_loss"]] == ["5"] * 2
+    assert [(row["step"], row["epoch"], row["finished"]) for row in found if row["finished"]] == [
+        ("2", "1", "0"),
+        ("4", "2", "1"),
+    ]
+
+
+def test_a_callbacks_state_may_hold_numpy_numbers_and_nothing_that_could_not_be_read(train):
+    (watcher := Watcher(crash_at=3)).steps.append(np.float64(0.5))
+    with pytest.raises(OSError, match="power cut"):
+        train(DIALOGUES, "checkpoint.every_steps=1", callbacks=[watcher])
+    train(DIALOGUES, callbacks=[watcher := Watcher()])
+    assert watcher.steps == [0.5, 1, 2, 3, 4, 5, 6]
+    watcher.steps = [Path()]
+    with pytest.raises(UserError, match="The state of Watcher holds a PosixPath"):
+        train(DIALOGUES, "run.dir=other", callbacks=[watcher])
+
+
 def test_a_callback_can_monitor_any_figure(train):
     stopping = EarlyStopping("valid_ppl", patience=1, mode="max")
     assert record(train(DIALOGUES, "trainer.max_epochs=5", callbacks=[stopping]))["steps"] == 12
@@ -124,10 +168,16 @@ def test_the_callers_signal_handlers_and_logging_stay_as_they_were(train):
     def state():
         loggers = map(logging.getLogger, ("", "pame", "lightning.pytorch", "transformers"))
         handlers = [signal.getsignal(number) for number in signal.valid_signals()]
-        return handlers, [(log.level, list(log.handlers)) for log in loggers], list(warnings.filters)
+        return (
+            handlers,
+            [(log.level, list(log.handlers)) for log in loggers],
+            list(warnings.filters),
+            torch.initial_seed(),
+        )
 
     train(DIALOGUES, "run.dir=imports")  # libraries set up their own logging when they are imported
     logging.getLogger("lightning.pytorch").setLevel(logging.INFO)
+    torch.manual_seed(5)
     before = state()
     run = train(DIALOGUES, "trainer.devices=2")
     with pytest.raises(SystemExit):
@@ -143,6 +193,10 @@ def test_training_works_outside_the_main_thread(train):
 @pytest.mark.parametrize(
     ("data", "options", "message"),
     [
+        (None, {}, "The data is None"),
+        (DIALOGUES, {"callbacks": [Watcher]}, "not an instance of Lightning's Callback"),
+        (DIALOGUES, {"loggers": ["tensorboard"]}, "not an instance of Lightning's Logger"),
+        (DIALOGUES, {"module": OnTheNetwork}, "changes network.head.bias"),
         ([], {}, "The data is empty"),
         (3, {}, "The data is a int"),
         ([{"turns": [{"speaker": "A"}]}], {}, "item 1, turn 1: the text is missing"),
