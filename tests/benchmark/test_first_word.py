@@ -9,6 +9,7 @@ from pame import Responder
 from pame.config import DataConfig, ModelConfig
 from pame.data_modules.corpora import open_corpus
 from pame.model import build
+from pame.runs.saved_model import save_bundle
 
 ROUNDS = 9
 
@@ -16,7 +17,7 @@ ROUNDS = 9
 @pytest.mark.slow
 def test_the_first_word_comes_as_soon_at_turn_30_as_at_turn_2(tmp_path):
     """A turn is a message and its reply, both lines of the bundled sample. All measure the same last pair."""
-    build.from_base(ModelConfig(), ["joy"]).save(tmp_path)
+    save_bundle(build.from_base(ModelConfig(), ["joy"]), tmp_path)
     responder = Responder.load(tmp_path)
     lines = [turn.text for d in open_corpus(DataConfig("sample")).read("train") for turn in d.turns]
 

@@ -28,13 +28,20 @@ def bundle(base, request):
     return lively_bundle(base, positions=96, **request.param)
 
 
+def branches_of(batch):
+    return batch.tokens[batch.tokens.in_branch]
+
+
 @torch.no_grad()
 def results(bundle, dialogues, pictures=random_pictures):
     """By reply: its token losses, the emotion logits of the turn that it answers, and a sampled reply."""
     batch = batch_of(bundle, dialogues, pictures=pictures)
     context, logits = bundle.network.prefill(batch)
-    losses, turns = bundle.network.score(batch, context), batch.tokens.turn[batch.tokens.target != NONE]
-    replies = Answering(bundle, batch).token_ids(DecodeConfig(max_steps=5), seed=0)
+    losses, turns = (
+        bundle.network.score(branches_of(batch), context),
+        batch.tokens.turn[batch.tokens.target != NONE],
+    )
+    replies = Answering(bundle, batch, DecodeConfig(max_steps=5)).token_ids(seed=0)
     return {
         branch.id: (losses[turns == branch.turn], logits[branch.turn], torch.tensor(reply))
         for branch, reply in zip(batch.branches, replies, strict=True)
@@ -77,7 +84,10 @@ def test_two_cached_passes_equal_the_training_pass(bundle):
     batch = batch_of(bundle, random_dialogues(1, 4, turns=(2, 20)))
     context, logits = bundle.network.prefill(batch)
     output = bundle.network(replace(batch, label=logits.argmax(1)))
-    assert_same((output.token_losses, output.emotion_logits), (bundle.network.score(batch, context), logits))
+    assert_same(
+        (output.token_losses, output.emotion_logits),
+        (bundle.network.score(branches_of(batch), context), logits),
+    )
 
 
 def test_a_dialogues_results_do_not_depend_on_its_batch(bundle):

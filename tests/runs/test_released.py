@@ -40,6 +40,14 @@ def version(request, pame, tmp_path):
     return request.param
 
 
+def as_released(lines):
+    """Without the keys that rows have gained since."""
+    rows = parse_lines(lines)
+    for row in rows:
+        del row["cut_off"], row["controls"]
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
 def only(version):
     return pytest.mark.parametrize("version", [version], indirect=True, ids="format{}".format)
 
@@ -76,7 +84,7 @@ def test_pretraining_of_format_1_keeps_its_batch_size(pame, monkeypatch):
 
 def test_a_released_model_samples_what_it_did(pame):
     printed = pame("generate", "unfinished", "chats/test.jsonl", "decode.max_steps=8")
-    assert printed == Path("generated.jsonl").read_text()
+    assert as_released(printed) == Path("generated.jsonl").read_text()
     dialogues = read_lines("chats/test.jsonl")
     replies = Responder.load("unfinished").reply_many(dialogues, max_steps=8)
     assert [reply.text for reply in replies] == [row["reply"] for row in parse_lines(printed)]
@@ -91,7 +99,7 @@ def test_a_released_run_scores_as_it_did(pame):
         return [(folder / name).read_text(encoding="utf-8") for folder in folders]
 
     ours, theirs = both("replies.jsonl")
-    assert ours == theirs
+    assert as_released(ours) == theirs
     ours, theirs = map(json.loads, both("metrics.json"))
     assert ours == pytest.approx(theirs, rel=1e-5)
     ours, theirs = map(json.loads, both("ledger.json"))
