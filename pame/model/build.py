@@ -52,9 +52,7 @@ def from_parent(
 ) -> Bundle:
     """The parent's weights under new settings and labels. A label in both sets keeps what it has learnt."""
     old = parent.network
-    for layer in old.generator.modules():
-        if isinstance(layer, torch.nn.Dropout):
-            layer.p = settings.dropout
+    old.generator.set_dropout(settings.dropout)
     network = Network(old.generator, settings, labels).eval()
     state = {name: tensor for name, tensor in old.state_dict().items() if not name.startswith("generator.")}
     by_label = {name: state.pop(name) for name in _BY_LABEL if name in state}

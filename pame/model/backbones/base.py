@@ -60,5 +60,10 @@ class Backbone(nn.Module, ABC):
     def compile_layers(self) -> None:
         """For training."""
 
+    def set_dropout(self, share: float) -> None:
+        for layer in self.modules():
+            if isinstance(layer, nn.Dropout):
+                layer.p = share
+
     def merge_adapters(self) -> None:
         """For inference alone, where that is exact."""

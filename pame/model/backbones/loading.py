@@ -86,6 +86,7 @@ def _load_stock(source: str, config: Any, settings: ModelConfig, frozen_dtype: t
         origin["config"] = json.loads(model.config.to_json_string(use_diff=False)) | {"_name_or_path": ""}
     generator = Stock(model, shape, origin).prepare(settings.lora_rank, frozen_dtype)
     generator.check_tree(settings.base)
+    generator.set_dropout(settings.dropout)
     return generator
 
 

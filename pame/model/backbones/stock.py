@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, pad
+from torch.overrides import TorchFunctionMode
 from transformers import AttentionInterface
 
 from pame.cpu import speed_up
@@ -23,6 +24,7 @@ from pame.model.backbones.vocabulary import vocabulary_losses
 
 ATTENTION = "pame_tree"
 USUAL_POSITIONS = 2048
+TREE_TOLERANCE = 1e-3  # of the logits' norm, in fp32
 LORA_SCALE = 2  # alpha over the rank
 _HELD_BY_A_TREE = {"full_attention", "sliding_attention", "attention"}
 _CURE = "Choose a model whose layers are all attention, such as one of the Llama, Qwen or SmolLM families."
@@ -32,16 +34,22 @@ def _attend(
     module: Any, query: Tensor, key: Tensor, value: Tensor, _: Any, **options: Any
 ) -> tuple[Tensor, None]:
     """As transformers calls it, with [1, heads, tokens, features]."""
-    layer, config, window = module.layer_idx, module.config, options.get("sliding_window")
-    if (
-        window is None
-        and (kinds := getattr(config, "layer_types", None))
-        and kinds[layer] == "sliding_attention"
-    ):
-        window = config.sliding_window  # some models leave it to their mask
+    if options.get("s_aux") is not None:
+        raise TypeError("it has attention sinks")
+    layer, width = module.layer_idx, value.shape[3]
+    if width < key.shape[3]:  # as in DeepSeek's, but the cache holds the two side by side
+        value = pad(value, (0, key.shape[3] - width))
+    window = options.get("sliding_window") or _window_of_mask(module.config, layer)
     parts = (part[0].transpose(0, 1).to(value.dtype) for part in (query, key, value))
     mixed = options["tree_attention"](layer, *parts, options.get("scaling"), window, options.get("softcap"))
-    return mixed.view(1, len(mixed), query.shape[1], -1), None
+    return mixed.view(1, len(mixed), query.shape[1], -1)[..., :width], None
+
+
+def _window_of_mask(config: Any, layer: int) -> int | None:
+    """Some models do not pass theirs. A key that the family's own config lacks is one that it ignores."""
+    if kinds := getattr(config, "layer_types", None):
+        return config.sliding_window if kinds[layer] == "sliding_attention" else None
+    return config.sliding_window if hasattr(type(config), "sliding_window") else None
 
 
 AttentionInterface.register(ATTENTION, _attend)
@@ -58,6 +66,11 @@ def refuse_other_layers(config: Any, name: str) -> None:
             f"model.base: '{name}' ({config.model_type}) has {' and '.join(others)} layers, which a tree of "
             f"replies cannot hold. {_CURE}"
         )
+    if getattr(text, "hidden_size_per_layer_input", None):
+        raise UserError(
+            f"model.base: '{name}' ({config.model_type}) embeds each token anew in every layer, and PAME "
+            "gives a base its embeddings once. Choose another, such as one of the Llama or Qwen families."
+        )
 
 
 def stock_shape(config: Any, positions: int | None) -> Shape:
@@ -70,12 +83,27 @@ def stock_shape(config: Any, positions: int | None) -> Shape:
     return Shape(text.vocab_size, positions, width, heads, text.num_hidden_layers, 4 * width)
 
 
+class _InFp32(TorchFunctionMode):
+    """Weights in bf16 act as if in fp32, with no room taken for a copy of them all."""
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function.__name__ == "__get__":  # an attribute, which needs no copy
+            value = function(*args)
+            return torch.float32 if value is torch.bfloat16 else value
+        return function(*map(_widened, args), **{key: _widened(arg) for key, arg in (kwargs or {}).items()})
+
+
+def _widened(value: Any) -> Any:
+    return value.float() if isinstance(value, Tensor) and value.dtype == torch.bfloat16 else value
+
+
 class Stock(Backbone):
     digest: Tensor
 
     def __init__(self, model: Any, shape: Shape, origin: dict[str, Any]) -> None:
         super().__init__()
         self.model, self.shape, self.origin = model.eval(), shape, origin
+        self.dropouts = [layer for layer in model.modules() if isinstance(layer, nn.Dropout) and layer.p]
         self.register_state_dict_post_hook(_keep_what_is_trained)
         self.register_load_state_dict_pre_hook(_require_same_base)
         self.register_load_state_dict_post_hook(_miss_only_what_is_trained)
@@ -96,22 +124,14 @@ class Stock(Backbone):
 
     @torch.no_grad()
     def check_tree(self, name: str) -> None:
-        """A second text in one pass must get the logits that it has alone, by the model's own attention."""
-        ids = torch.arange(5, 17).remainder(self.shape.vocab_size).view(2, 6)
-        tokens = plain_tokens(ids.tolist())
-        attention = TreeAttention(tokens, control=False, use_cache=False)
-        attention.advance(tokens)
+        """In fp32, since bf16 can move a sound model's logits by more than a fault would."""
         try:
-            states = self(self.input_embeddings(tokens.id), tokens.position, attention)[0]
-            ours = self.logits(states[6:]).float()
-            self.model.set_attn_implementation("eager")
-            theirs = self.model(ids[1:], use_cache=False).logits[0].float()
-            self.model.set_attn_implementation(ATTENTION)
+            with _InFp32():
+                ours, theirs = self._logits_both_ways()
         except (AttributeError, KeyError, TypeError) as error:
             cause = f"its attention cannot be replaced ({first_line(error)})"
         else:
-            tolerance = 1e-4 if self.input_embeddings.weight.dtype == torch.float32 else 0.1
-            if (ours - theirs).norm() <= tolerance * theirs.norm():
+            if (ours - theirs).norm() <= TREE_TOLERANCE * theirs.norm():
                 return
             cause = "it is recurrent, or mixes tokens by more than transformers' attention interface"
         raise UserError(
@@ -146,8 +166,13 @@ class Stock(Backbone):
             return cross_entropy(self.logits(states).float(), targets, reduction="none")
         return vocabulary_losses((states * scale).to(head.weight.dtype), head.weight, targets)
 
+    def set_dropout(self, share: float) -> None:
+        """Only where the base itself was trained with some."""
+        for layer in self.dropouts:
+            layer.p = share
+
     def checkpoint_activations(self) -> None:
-        self.model.gradient_checkpointing_enable({"use_reentrant": False})
+        self.model.activation_checkpointing_enable(activation_checkpointing_kwargs={"use_reentrant": False})
 
     def compile_layers(self) -> None:
         for name, module in self.model.named_modules():
@@ -160,6 +185,19 @@ class Stock(Backbone):
                 if hasattr(module, "lora_A"):
                     module.merge()
                     self.model.set_submodule(name, module.get_base_layer())
+
+    def _logits_both_ways(self) -> tuple[Tensor, Tensor]:
+        """Of a text that follows another and ends in a second pass, and by the model's own attention."""
+        ids = torch.arange(5, 17).remainder(self.shape.vocab_size).view(2, 6)
+        tokens = plain_tokens(ids.tolist())
+        attention = TreeAttention(tokens, control=False, use_cache=True)
+        for part in (tokens[:8], tokens[8:]):
+            attention.advance(part)
+            states = self(self.input_embeddings(part.id), part.position, attention)[0]
+        self.model.set_attn_implementation("eager")
+        theirs = self.model(ids[1:], use_cache=False).logits[0, -len(states) :]
+        self.model.set_attn_implementation(ATTENTION)
+        return self.logits(states), theirs
 
     @property
     def _logit_rule(self) -> tuple[float, float | None]:
