@@ -9,6 +9,7 @@ its speaker's name, and the branch names the replier.
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import takewhile
 
 from pame.dialogue import Controls, Dialogue
@@ -73,7 +74,7 @@ class ChatEncoder(TreeEncoder):
             if turn.speaker == assistant:
                 opened = (root[:-1] if system else [template.opening, ""]) if is_first else []
                 markup = [*opened, template.to_assistant]
-            head, text = self._split(markup, f"{turn.speaker}: " * named, turn.text)
+            head, text = self._split(markup, f"{turn.speaker}: " * named, turn.text, not is_first)
             return [(token, Role.MARKUP) for token in head] + [(token, Role.TRUNK_TEXT) for token in text]
 
         later = [message(index, is_first=False) for index in range(len(turns))]
@@ -97,12 +98,18 @@ class ChatEncoder(TreeEncoder):
     def _lead(self, controls: Controls, replier: str) -> str:
         return control_words(controls) + f"{replier}: " * self.habits.names_speakers
 
-    def _split(self, markup: list[str], lead: str, text: str) -> tuple[list[int], list[int]]:
+    def _split(
+        self, markup: list[str], lead: str, text: str, follows: bool = True
+    ) -> tuple[list[int], list[int]]:
         """The tokens before `text`, and its own. A space before it is its own, as tokenizers join the two."""
         bare = [*markup, lead.rstrip(" ")] if lead else [*markup[:-1], markup[-1].rstrip(" ")]
-        head, whole = (
-            self.tokenizer.encode_marked_up(*bare),
-            self.tokenizer.encode_marked_up(*markup, lead + text),
-        )
+        encode = partial(self.tokenizer.encode_marked_up, follows=follows)
+        head = encode(*bare)
+        if not text:
+            return head, []
+        if self.tokenizer.spells_special([*markup[1::2], lead + text]):
+            space = " " * (lead or markup[-1]).endswith(" ")
+            return head, encode("", space + text, follows=True)
+        whole = encode(*markup, lead + text)
         shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(head, whole, strict=False))))
-        return (whole[:shared], whole[shared:]) if text else (head, [])
+        return whole[:shared], whole[shared:]

@@ -43,6 +43,8 @@ class ChatTemplate:
             raise UserError(
                 f"model.base: PAME cannot use the template of '{name}': {first_line(error)}"
             ) from None
+        if to_assistant == f"{to_reply} ":  # Mistral's writes that space with the reply
+            to_reply = to_assistant
         try:
             before_system, after_system, *_ = _markup(tokenizer, _ROLES)
         except (TemplateError, ValueError):  # it has no such role, so the prompt opens the first message

@@ -1,6 +1,6 @@
 """A backbone's tokenizer, with the tokens that PAME gives a meaning."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -31,22 +31,39 @@ class Tokenizer:
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return [text.ids for text in self.backend.encode_batch_fast(list(texts), add_special_tokens=False)]
 
-    def encode_marked_up(self, *parts: str) -> list[int]:
+    def encode_marked_up(self, *parts: str, follows: bool = False) -> list[int]:
         """Markup and users' text by turns. They are read as one, as tokens may span them, unless the text
-        spells a special token."""
-        texts = parts[1::2]
-        if self.encode(texts) == [*map(self._parse, texts)]:
-            return self._parse("".join(parts))
-        apart = (
-            self.encode([part])[0] if place % 2 else self._parse(part) for place, part in enumerate(parts)
-        )
-        return [token for ids in apart for token in ids]
+        spells a special token. What `follows` other tokens is not read as the start of a text."""
+        if not self.spells_special(parts[1::2]):
+            return self._read(self._parse, "".join(parts), follows)
+        ids: list[int] = []
+        for place, part in enumerate(parts):
+            ids += self._read(self._spell if place % 2 else self._parse, part, follows or bool(ids))
+        return ids
+
+    def spells_special(self, texts: Sequence[str]) -> bool:
+        return self.encode(texts) != [*map(self._parse, texts)]
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(self.backend.decode(list(ids)).split())
 
+    def _read(self, encode: Callable[[str], list[int]], text: str, follows: bool) -> list[int]:
+        """SentencePiece opens a text with a space. A digit, which joins nothing, takes that space away."""
+        if follows and self._opens_with_space:
+            digit, ids = encode("0"), encode(f"0{text}")
+            if ids[: len(digit)] == digit:
+                return ids[len(digit) :]
+        return encode(text)
+
+    def _spell(self, text: str) -> list[int]:
+        return self.encode([text])[0]
+
     def _parse(self, text: str) -> list[int]:
         return self._parser.encode(text, add_special_tokens=False).ids
+
+    @cached_property
+    def _opens_with_space(self) -> bool:
+        return self.backend.encode("0", add_special_tokens=False).tokens != ["0"]
 
     @cached_property
     def _parser(self) -> tokenizers.Tokenizer:
