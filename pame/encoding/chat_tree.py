@@ -19,6 +19,7 @@ from pame.encoding.tree import Branch, EncodedTurn, Row, TreeEncoder, Trunk, rep
 from pame.encoding.windows import Window, fit_windows, longest_turn
 from pame.errors import UserError
 
+NAME_TOKENS = 32
 # A small model learns these far sooner than the letters.
 TRAIT_WORDS = {"E": "outgoing", "I": "reserved", "S": "practical", "N": "imaginative"}
 TRAIT_WORDS |= {"T": "logical", "F": "warm", "J": "organized", "P": "spontaneous"}
@@ -84,9 +85,11 @@ class ChatEncoder(TreeEncoder):
             max(self.habits.intents, key=len, default=None),
             "ENFP",
         )
-        name = max((replier_of(dialogue, index) for index in answered), key=len, default="")
-        fixed = self.tokenizer.encode_marked_up(*root, "", template.to_reply, self._lead(widest, name))
-        room = self.positions - longest_turn(self.positions) - len(fixed)
+        fixed = self.tokenizer.encode_marked_up(*root, "", template.to_reply, control_words(widest))
+        # The same for any usual name, or a later speaker would move earlier windows.
+        names = self.tokenizer.encode([f" {replier_of(dialogue, index)}: " for index in answered if named])
+        for_name = max([min(NAME_TOKENS, self.positions // 8) * named, *map(len, names)])
+        room = self.positions - longest_turn(self.positions) - len(fixed) - for_name
         if (longest := max(map(len, later))) > room:
             raise UserError(
                 f"Dialogue {dialogue.id}: the system prompt and the template leave {max(0, room)} tokens, "

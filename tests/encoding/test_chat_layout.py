@@ -197,7 +197,6 @@ def test_a_later_turn_changes_no_earlier_path(layouts, seed, names):
     assert_ignores_later_turns(*windowed(layouts, seed, names), *dialogues)
 
 
-@pytest.mark.xfail(strict=True, reason="every window keeps room for the dialogue's longest name")
 def test_a_later_speakers_name_changes_no_earlier_path(layouts):
     dialogues = long_dialogue(0, ["A", "B"]), long_dialogue(1, ["A", "Mrs Featherstone"])
     assert_ignores_later_turns(*windowed(layouts, 0, ["A"]), *dialogues)
