@@ -5,6 +5,8 @@ optim:
   lr: 6.0e-4
 data:
   batch_size: 4
+decode:
+  temperature: 0.4
 pretrain:
   data:
     batch_size: 4
