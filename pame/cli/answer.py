@@ -105,7 +105,8 @@ def _responder(run: str | None, overrides: list[str] | None, device: str | None)
 
     settings = overrides or []
     if run is not None and "=" in run and not Path(run).exists():
-        run, settings = None, [run, *settings]
+        settings = [run, *settings]
+        run = None
     if run is None:
         run = str(newest_run(Path("checkpoints")))
         log.info("Answering with %s, the newest finished run.", run)

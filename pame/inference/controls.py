@@ -1,17 +1,19 @@
 """What a user asks of a reply -> what it is written under."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from pame.dialogue import Controls
+from pame.dialogue import Controls, Dialogue
 from pame.errors import UserError, suggest
-from pame.io.dialogues import read_label
-from pame.io.traits import read_letters
+from pame.io.dialogues import read_label, read_name
+from pame.io.traits import are_letters, read_letters
 from pame.model.bundle import Bundle
 from pame.personality.indicator import Prediction
+from pame.sentence_models.linear import INTENTS
 
 LONGEST_NAME = 100  # characters
+_UNREAD = "Warning: the paper's model reads no %s, so it is ignored. `-c chat` does."
 
 log = logging.getLogger(__name__)
 
@@ -24,11 +26,10 @@ def read_controls(bundle: Bundle, asked: Mapping[str, object], where: str = "") 
             raise UserError(f"{where}The paper's model takes no {key}. Train one with `-c chat`, which does.")
     if "persona" in asked and not settings.personality:
         raise UserError(f"{where}This model was trained without personality, so it takes no persona.")
-    if not (
-        isinstance(name := asked.get("replier", "A"), str | int)
-        and 0 < len(str(name).strip()) <= LONGEST_NAME
-    ):
-        raise UserError(f"{where}replier is {name!r:.40}. Give a speaker's name.")
+    if "replier" in asked and not 0 < len(read_name(asked["replier"])) <= LONGEST_NAME:
+        raise UserError(
+            f"{where}replier is {asked['replier']!r:.40}. Give a name of 1 to {LONGEST_NAME} characters."
+        )
     return Controls(
         emotion=_label(where, "emotion", asked, bundle.network.labels),
         intent=_label(where, "intent", asked, bundle.habits.intents),
@@ -49,9 +50,30 @@ def settle_controls(bundle: Bundle, asked: Controls, emotion: str | None, speake
     )
 
 
+def as_understood(bundle: Bundle, dialogues: Iterable[Dialogue], quiet: bool = False) -> Iterator[Dialogue]:
+    """The paper's model passes over a system prompt, and a corpus's own use of `intent` and `persona`.
+
+    A value that does ask for a control stays, and is refused.
+    """
+    if bundle.network.settings.chat_template:
+        yield from dialogues
+        return
+    told: set[str] = set()
+    for dialogue in dialogues:
+        asked, foreign = dialogue.asked, {"system"} if dialogue.system else set()
+        if "intent" in asked and read_label(str(asked["intent"])) not in INTENTS:
+            foreign.add("intent")
+        if "persona" in asked and not are_letters(asked["persona"]):
+            foreign.add("persona")
+        for key in () if quiet else sorted(foreign - told):
+            log.warning(_UNREAD, "system prompt" if key == "system" else key)
+        told |= foreign
+        yield replace(dialogue, system=None, asked={key: asked[key] for key in asked.keys() - foreign})
+
+
 def warn_of_unread_prompts(bundle: Bundle, has_prompts: bool) -> None:
     if has_prompts and not bundle.network.settings.chat_template:
-        log.warning("Warning: the paper's model reads no system prompt, so it is ignored. `-c chat` does.")
+        log.warning(_UNREAD, "system prompt")
 
 
 def _label(where: str, key: str, asked: Mapping[str, object], labels: Sequence[str]) -> str | None:

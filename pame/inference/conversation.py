@@ -9,7 +9,7 @@ from PIL import Image
 from pame.encoding.windows import longest_turn
 from pame.errors import UserError
 from pame.inference.engine import Engine, Options, Settings
-from pame.inference.question import Question, Turns, known_type, read_question
+from pame.inference.question import Asked, Question, known_type, read_question
 from pame.inference.reply import Reply, Stream
 from pame.inference.saving import append_dialogue
 from pame.inference.trunk_cache import TrunkCache
@@ -25,14 +25,20 @@ Picture = str | os.PathLike[str] | Image.Image
 class Conversation:
     """Made by `Responder.conversation`. One thread at a time may use it."""
 
-    def __init__(self, engine: Engine, turns: Turns, options: Options) -> None:
-        engine.settle(options)
-        if (type_ := options.get("personality")) is not None:
-            known_type(type_)
-        self._engine, self._options = engine, options
+    def __init__(self, engine: Engine, turns: Asked, options: Options) -> None:
+        self._engine, self._options = engine, options.copy()
+        # Scores become letters here, so that they are not warned of with every message.
+        if "persona" in (asked := engine.settle(options).asked):
+            self._options["persona"] = str(asked["persona"])
+        self._options["personality"] = known_type(options.get("personality"))
         self._cache = TrunkCache()
         self._open: Stream | None = None
-        self.turns: list[dict[str, Any]] = _as_dicts(read_question(turns)) if turns else []
+        self.turns: list[dict[str, Any]] = []
+        self._keys: dict[str, Any] = {}  # of a dialogue that was taken up
+        if turns:
+            question = read_question(turns)
+            self.turns = _as_dicts(question)
+            self._keys = {"system": question.dialogue.system, **question.dialogue.asked}
 
     def say(
         self, text: str, media: Picture | None = None, speaker: str = USER, **options: Unpack[Options]
@@ -46,7 +52,7 @@ class Conversation:
         """`say`, piece by piece. The message and the reply are added when the reply is whole."""
         options = self._options | options
         message: Mapping[str, Any] = {"speaker": speaker, "text": text, "media": media}
-        question = read_question([*self.turns, message], personality=options.get("personality"))
+        question = read_question(self._keys | {"turns": [*self.turns, message]}, options.get("personality"))
         self._close()
         self._open = Stream(self._states(question, self._engine.settle(options)))
         return self._open
@@ -70,7 +76,8 @@ class Conversation:
         """Add it as one line to a JSON Lines file, which `pame generate` and `pame finetune` read."""
         if not self.turns:
             raise UserError("Nothing has been said yet, so there is nothing to save.")
-        question = read_question({"turns": self.turns, "system": self._options.get("system")})
+        system = self._options.get("system") or self._keys.get("system")
+        question = read_question({"turns": self.turns, "system": system})
         append_dialogue(with_home(path), question)
 
     def _close(self) -> None:

@@ -14,14 +14,14 @@ from pame.encoding.batch import collate
 from pame.encoding.tree import Tree
 from pame.errors import UserError, curing_out_of_memory, suggest
 from pame.inference.answering import Answering, answer_trees
-from pame.inference.controls import read_controls, warn_of_unread_prompts
+from pame.inference.controls import as_understood, read_controls
 from pame.inference.decoding import check_decoding
 from pame.inference.loading import OTHER_DEVICE
 from pame.inference.pictures import TEXT_ONLY, PictureEncoder
 from pame.inference.question import Question
 from pame.inference.reply import Reply
 from pame.inference.trunk_cache import TrunkCache
-from pame.io.dialogues import ASKED_KEYS
+from pame.io.dialogues import ASKED_KEYS, read_name
 from pame.io.text import clean_prompt
 from pame.model.bundle import Bundle
 
@@ -80,17 +80,20 @@ class Engine:
         }
         given.pop("personality", None)  # it is a field of the last turn
         asked = {key: given.pop(key) for key in ("emotion", *ASKED_KEYS) if key in given}
-        if persona := read_controls(self.bundle, asked).persona:
-            asked["persona"] = persona
+        controls = read_controls(self.bundle, asked)
+        if "persona" in asked:  # as letters, since reading scores again would warn again
+            asked["persona"] = controls.persona or ""
+        if "replier" in asked:
+            asked["replier"] = read_name(asked["replier"])
         if (system := given.pop("system", None)) is not None and not self.network.settings.chat_template:
             raise UserError("The paper's model takes no system prompt. Train one with `-c chat`, which does.")
+        if not isinstance(system, str | None):
+            raise UserError(f"system is {system!r:.40}. Give the prompt as text.")
         if given:
             layer = {"seed": given.pop("seed", config.seed), "decode": asdict(config.decode) | given}
             config = merge([("the options", layer)])
             check_decoding(self.network, config.decode)
-        return Settings(
-            config.decode, config.seed, asked, None if system is None else clean_prompt(str(system))
-        )
+        return Settings(config.decode, config.seed, asked, clean_prompt(system or ""))
 
     @torch.inference_mode()
     def replies(self, questions: Sequence[Question], settings: Settings) -> list[Reply]:
@@ -108,9 +111,8 @@ class Engine:
     def _trees(self, questions: Sequence[Question], settings: Settings) -> list[Tree]:
         dialogues = [
             replace(given, asked={**given.asked, **settings.asked}, system=settings.system or given.system)
-            for given in (question.dialogue for question in questions)
+            for given in as_understood(self.bundle, (question.dialogue for question in questions))
         ]
-        warn_of_unread_prompts(self.bundle, any(dialogue.system for dialogue in dialogues))
         trees = self.bundle.encoder.encode(dialogues, lambda dialogue: [len(dialogue.turns)])
         seen = [(tree, q.picture) for tree, q in zip(trees, questions, strict=True) if q.picture is not None]
         if encoder := self.picture_encoder:

@@ -16,7 +16,7 @@ from pame.distributed.trainer import make_trainer
 from pame.encoding.tree import check_length
 from pame.errors import FEWER_FRAMES, UserError, curing_out_of_memory
 from pame.inference.answering import answer_trees
-from pame.inference.controls import read_controls, warn_of_unread_prompts
+from pame.inference.controls import as_understood, read_controls
 from pame.inference.loading import load_for_answering
 from pame.inference.pictures import model_store
 from pame.inference.reply import Reply
@@ -36,7 +36,10 @@ def generate(
     bundle = load_for_answering(folder, config, trainer.strategy.root_device)
     count, has_media = _check(bundle, file, config) if file.is_file() else (None, False)
     store, asked = model_store(bundle, config.vision, has_media), Counter[str]()
-    stream = map(_as_asked, stream_dialogues(file, config.data.columns, quiet=count is not None))
+    quiet = count is not None
+    stream: Iterator[Dialogue] = map(
+        _as_asked, as_understood(bundle, stream_dialogues(file, config.data.columns, quiet), quiet)
+    )
     shown = config.trainer.get("enable_progress_bar", True)
     stream = iter(tqdm(stream, "Answering", count, unit="dialogue", disable=None if shown else True))
     size, limit = config.decode.batch_size, trainer.limit_predict_batches
@@ -53,14 +56,14 @@ def generate(
 
 def _check(bundle: Bundle, file: Path, config: Config) -> tuple[int, bool]:
     """How many dialogues there are, and whether a reply has a picture to see."""
-    count, has_media, has_prompts = 0, False, False
-    for dialogue in stream_dialogues(file, config.data.columns):
+    count, has_media = 0, False
+    for dialogue in as_understood(bundle, stream_dialogues(file, config.data.columns)):
         for index, ids in enumerate(bundle.tokenizer.encode([turn.text for turn in dialogue.turns])):
             check_length(dialogue, index, ids, bundle.network.generator.shape.max_positions)
         read_controls(bundle, dialogue.asked, f"{file}, dialogue {dialogue.id}: ")
-        has_prompts |= bool(dialogue.system)
+        if bundle.network.settings.chat_template:  # its prompt may leave no room for the turns
+            bundle.encoder.encode([_as_asked(dialogue)], lambda asked: [len(asked.turns)])
         count, has_media = count + 1, has_media or dialogue.turns[-1].media is not None
-    warn_of_unread_prompts(bundle, has_prompts)
     return count, has_media
 
 

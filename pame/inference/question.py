@@ -1,7 +1,7 @@
 """A caller's turns -> a dialogue to answer, under the rules for dialogues in files."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,18 @@ from PIL import Image
 
 from pame.dialogue import Dialogue, Media, Turn
 from pame.errors import UserError
-from pame.io.dialogues import make_dialogue, turn_from_json, warn_of_ignored, with_options
+from pame.io.dialogues import (
+    DIALOGUE_KEYS,
+    RARE_KEYS,
+    make_dialogue,
+    turn_from_json,
+    warn_of_ignored,
+    with_options,
+)
 from pame.io.traits import read_letters
 
 Turns = Sequence[Mapping[str, Any]]
+Asked = Turns | Mapping[str, Any]  # the turns, or a dialogue that holds them
 EXAMPLE = '[{"speaker": "Ana", "text": "I got the job!"}]'
 
 
@@ -28,25 +36,43 @@ class Question:
         return self.dialogue.turns[-1].media if self.images[-1] is None else self.images[-1]
 
 
-def read_question(given: Turns | Mapping[str, Any], number: int = 1, personality: object = None) -> Question:
-    """`given` is the turns, or a dialogue that holds them. `personality` is that of the last turn."""
-    id, turns = (given.get("id"), given.get("turns")) if isinstance(given, Mapping) else (None, given)
-    where = f"Dialogue {(id := str(number if id is None else id))}"
+def read_questions(dialogues: Iterable[Asked], personality: object = None) -> list[Question]:
+    """`personality` is that of each one's last turn. Nothing is warned of twice."""
+    letters, questions = read_letters("The options: unknown personality", personality), []
+    told: set[str] = set()
+    for number, given in enumerate(dialogues, start=1):
+        ignored: set[str] = set()
+        questions.append(_question(given, number, None if personality is None else letters or "", ignored))
+        warn_of_ignored(f"Dialogue {questions[-1].dialogue.id}", ignored - told)
+        told |= ignored
+    return questions
+
+
+def read_question(given: Asked, personality: object = None) -> Question:
+    return read_questions([given], personality)[0]
+
+
+def known_type(value: object, noted: set[str] | None = None) -> str | None:
+    return read_letters("There is no type", value, noted)
+
+
+def _question(given: Asked, number: int, personality: str | None, ignored: set[str]) -> Question:
+    keys = _folded(given) if isinstance(given, Mapping) else {"turns": given}
+    ignored |= keys.keys() - {*DIALOGUE_KEYS, *RARE_KEYS[DIALOGUE_KEYS]}
+    id, turns = str(number if keys.get("id") is None else keys["id"]), keys.get("turns")
+    where = f"Dialogue {id}"
     if not (isinstance(turns, Sequence) and turns and all(isinstance(turn, Mapping) for turn in turns)):
         raise UserError(f"{where}: give its turns as a list of one dict or more, like {EXAMPLE}")
-    ignored: set[str] = set()
-    fields = [{str(key).strip().casefold(): value for key, value in turn.items()} for turn in turns]
+    fields = [*map(_folded, turns)]
     if personality is not None:
         fields[-1]["personality"] = personality
     read = [_turn(f"{where}, turn {index + 1}", each, ignored) for index, each in enumerate(fields)]
-    dialogue = make_dialogue(where, id, [turn for turn, _ in read])
-    dialogue = with_options(where, dialogue, given if isinstance(given, Mapping) else {}, ignored)
-    warn_of_ignored(where, ignored)
+    dialogue = with_options(make_dialogue(where, id, [turn for turn, _ in read]), keys, ignored, asking=True)
     return Question(dialogue, tuple(image for _, image in read))
 
 
-def known_type(value: object) -> str | None:
-    return read_letters("There is no type", value)
+def _folded(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {str(key).strip().casefold(): value for key, value in fields.items()}
 
 
 def _turn(where: str, fields: dict[str, Any], ignored: set[str]) -> tuple[Turn, Image.Image | None]:

@@ -1,9 +1,9 @@
 """A trained model that answers dialogues."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Unpack
 
 import torch
 
@@ -11,13 +11,11 @@ from pame.errors import UserError, first_line
 from pame.inference.conversation import Conversation
 from pame.inference.engine import Engine, Options
 from pame.inference.loading import load_for_answering
-from pame.inference.question import Turns, read_question
+from pame.inference.question import Asked, read_question, read_questions
 from pame.inference.reply import Reply, Stream
 from pame.inference.trunk_cache import TrunkCache
 from pame.runs.saved_model import locate
 from pame.runs.settings import inference_config
-
-Asked = Turns | Mapping[str, Any]  # the turns, or a dialogue that holds them
 
 
 class Responder:
@@ -46,6 +44,11 @@ class Responder:
         return tuple(self._engine.bundle.habits.intents)
 
     @property
+    def takes_persona(self) -> bool:
+        settings = self._engine.network.settings
+        return settings.chat_template and settings.personality
+
+    @property
     def sees_pictures(self) -> bool:
         return self._engine.picture_encoder is not None
 
@@ -55,8 +58,8 @@ class Responder:
 
     def reply_many(self, dialogues: Iterable[Asked], **options: Unpack[Options]) -> list[Reply]:
         """A reply to each dialogue, in order, computed in batches."""
-        settings, type_ = self._engine.settle(options), options.get("personality")
-        questions = [read_question(turns, number, type_) for number, turns in enumerate(dialogues, start=1)]
+        settings = self._engine.settle(options)
+        questions = read_questions(dialogues, options.get("personality"))
         return self._engine.replies(questions, settings) if questions else []
 
     def candidates(self, turns: Asked, count: int, **options: Unpack[Options]) -> list[Reply]:
@@ -75,7 +78,7 @@ class Responder:
         question = read_question(turns, personality=options.get("personality"))
         return Stream(self._engine.states(question, self._engine.settle(options), TrunkCache()))
 
-    def conversation(self, turns: Turns = (), **options: Unpack[Options]) -> Conversation:
+    def conversation(self, turns: Asked = (), **options: Unpack[Options]) -> Conversation:
         """Begin one, or take up `turns`. `options` hold for all its replies."""
         return Conversation(self._engine, turns, options)
 

@@ -11,7 +11,7 @@ from pame.dialogue import Dialogue
 from pame.errors import UserError
 from pame.io.dialogues import PlacedDialogue, full_turn, read_json_lines, warn_of_ignored
 from pame.io.grouping import PlacedTurn, group_turns, place_dialogue
-from pame.io.table import read_table
+from pame.io.table import fold_name, read_table
 from pame.io.text import clean_text
 
 TABLES = (".csv", ".tsv")
@@ -41,23 +41,27 @@ def stream_dialogues(path: Path, columns: ColumnsConfig, quiet: bool = False) ->
     """
     refuse_workbook(path)
     is_table = path.suffix.lower() in TABLES
-    placed = _read_rows(path, asdict(columns), False, quiet) if is_table else read_json_lines(path, quiet)
+    placed = (
+        _read_rows(path, asdict(columns), False, quiet) if is_table else read_json_lines(path, quiet, True)
+    )
     return (dialogue for dialogue, _ in placed)
 
 
 def _read_rows(
     path: Path, columns: dict[str, str], all_named: bool, quiet: bool = False
 ) -> list[PlacedDialogue]:
+    if columns["intent"] == "intent" and list(map(fold_name, columns.values())).count("intent") > 1:
+        columns = {key: name for key, name in columns.items() if key != "intent"}  # it holds another field
     required = [name for key, name in columns.items() if key in REQUIRED or (all_named and name != key)]
     optional = [name for name in columns.values() if name not in required]
     cure = "These names are set by data.columns, which a run remembers, as in data.columns.text=utterance."
-    rows = list(read_table(path, required, optional=optional, cure=cure))
+    rows = list(read_table(path, required, optional=optional, rare=["intent"], cure=cure))
     if not rows:
         raise UserError(f"{path} has a header and no rows. Write one turn a row.")
     numbered, turns = columns["turn"] in rows[0].cells, []
     ignored: set[str] = set()
     for number, row in enumerate(rows):
-        cells = {key: row.cells.get(name, "") for key, name in columns.items()}
+        cells = {"intent": ""} | {key: row.cells.get(name, "") for key, name in columns.items()}
         if not (id := clean_text(cells["dialogue_id"])):
             raise UserError(f"{row.where}: {columns['dialogue_id']} is empty. Fill it in on every row.")
         position = row.number(columns["turn"]) if numbered else number

@@ -6,6 +6,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
 from numbers import Real
@@ -16,7 +17,7 @@ from pame.dialogue import SIDES, Dialogue, Media, Turn
 from pame.errors import UserError
 from pame.io.paths import with_home
 from pame.io.text import clean_prompt, clean_text, read_lines
-from pame.io.traits import read_letters
+from pame.io.traits import NO_AXIS, read_letters
 
 MAX_CHARACTERS = 10_000  # in a turn
 MAX_TURNS = 10_000  # in a dialogue
@@ -65,21 +66,50 @@ def read_label(text: str) -> str | None:
     return re.sub(r"^(-?\d+)\.0$", r"\1", clean_text(text).lower()) or None  # a data frame's 3.0
 
 
-def with_options(where: str, dialogue: Dialogue, fields: Mapping[str, object], ignored: set[str]) -> Dialogue:
-    """With its system prompt, and the controls that it asks for."""
-    system, asked = fields.get("system"), {key: fields.get(key) for key in ASKED_KEYS}
-    if isinstance(system, str) and len(system) > MAX_CHARACTERS:
-        raise UserError(f"{where}: the system prompt is over the limit of {MAX_CHARACTERS:,} characters.")
-    if not isinstance(system, str | float | None):
-        ignored.add("system")
-    asked = {key: value for key, value in asked.items() if value not in (None, "") and value == value}
-    return replace(dialogue, system=clean_prompt(system) if isinstance(system, str) else None, asked=asked)
+def read_name(value: object) -> str:
+    """A speaker's, as a turn's is read. Empty if `value` cannot be one."""
+    if isinstance(value, Real) and not isinstance(value, bool) and value == value:
+        return str(value).removesuffix(".0")
+    return clean_text(value) if isinstance(value, str) else ""
+
+
+def with_options(
+    dialogue: Dialogue, fields: Mapping[str, object], ignored: set[str], asking: bool
+) -> Dialogue:
+    """With its system prompt and, if it is `asking` for a new reply, the controls of that.
+
+    Corpora have keys of these names for other things, so a value of another shape joins `ignored`.
+    """
+    shapes: dict[str, tuple[type, ...]] = {"system": (str,)}
+    if asking:
+        shapes |= {"intent": (str, Real), "persona": (str, Mapping), "replier": (str, Real)}
+    given: dict[str, Any] = {}
+    for key in RARE_KEYS[DIALOGUE_KEYS]:
+        if _is_blank(value := fields.get(key)):
+            continue
+        if isinstance(value, shapes.get(key, ())) and not isinstance(value, bool):
+            given[key] = value
+        else:
+            ignored.add(key)
+    if "replier" in given:
+        given["replier"] = read_name(given["replier"])
+    if "persona" in given:
+        with suppress(UserError):  # whether it is a mistake depends on the model
+            given["persona"] = read_letters("", given["persona"], ignored) or ""
+    system = clean_prompt(given.pop("system", ""))
+    return replace(dialogue, system=system, asked={key: value for key, value in given.items() if value != ""})
+
+
+def _is_blank(value: object) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, Real) and value != value)
 
 
 def warn_of_ignored(source: str, ignored: set[str]) -> None:
-    if "neuroticism" in ignored:
-        log.warning("%s: neuroticism has no MBTI axis, so it is left out.", source)
-    if keys := sorted(ignored - {"neuroticism"}):
+    if NO_AXIS in ignored:
+        log.warning("%s: %s", source, NO_AXIS)
+    if keys := sorted(ignored - {NO_AXIS}):
         log.warning("%s: ignoring the unknown keys %s.", source, ", ".join(map(repr, keys)))
 
 
@@ -122,7 +152,7 @@ def make_dialogue(where: str, id: str, turns: Sequence[Turn]) -> Dialogue:
 
 
 def dialogue_to_json(dialogue: Dialogue) -> dict[str, Any]:
-    """What `read_json_lines` reads back as the same dialogue."""
+    """What `read_json_lines` reads back as the same dialogue of a corpus."""
     turns = []
     for turn in dialogue.turns:
         fields = {key: getattr(turn, key) for key in (*TURN_KEYS, "intent")}
@@ -134,14 +164,19 @@ def dialogue_to_json(dialogue: Dialogue) -> dict[str, Any]:
     return {"id": dialogue.id, **system, "turns": turns}
 
 
-def read_json_lines(path: Path, quiet: bool = False) -> Iterator[PlacedDialogue]:
+def read_json_lines(path: Path, quiet: bool = False, asking: bool = False) -> Iterator[PlacedDialogue]:
     lines = ((number, line.rstrip("\n")) for number, line in enumerate(read_lines(path), start=1))
     values = ((number, _parse(f"{path}, line {number}", line)) for number, line in lines if line.strip())
-    return dialogues_from_json(str(path), "line", values, path.parent, quiet)
+    return dialogues_from_json(str(path), "line", values, path.parent, quiet, asking)
 
 
 def dialogues_from_json(
-    source: str, unit: str, values: Iterable[tuple[int, object]], folder: Path, quiet: bool = False
+    source: str,
+    unit: str,
+    values: Iterable[tuple[int, object]],
+    folder: Path,
+    quiet: bool = False,
+    asking: bool = False,
 ) -> Iterator[PlacedDialogue]:
     """At least one, with distinct ids. Each value has its number, which counts a `unit` of the `source`."""
     number_of: dict[str, int] = {}
@@ -159,7 +194,7 @@ def dialogues_from_json(
         id = clean_text(_string(where, fields, "id", or_number=True)) or str(number)
         if (first := number_of.setdefault(id, number)) != number:
             raise UserError(f"{where}: {unit} {first} has the id {id!r} too. Give each dialogue its own.")
-        yield PlacedDialogue(with_options(where, make_dialogue(where, id, turns), fields, ignored), places)
+        yield PlacedDialogue(with_options(make_dialogue(where, id, turns), fields, ignored, asking), places)
     if not number_of:
         raise UserError(f"{source} is empty. Write each {unit} as one dialogue, like {EXAMPLE}")
     if not quiet:
@@ -219,7 +254,7 @@ def _string(where: str, fields: dict[str, object], key: str, or_number: bool = F
 def turn_from_json(where: str, item: object, folder: Path, ignored: set[str]) -> Turn:
     """Unknown keys join `ignored`."""
     fields = _fields(where, item, TURN_KEYS, ignored)
-    if isinstance(fields.get("intent"), list | dict | bool):  # as task-oriented corpora have it
+    if isinstance(fields.get("intent"), list | tuple | Mapping | bool):  # as task-oriented corpora have it
         ignored.add("intent")
         del fields["intent"]
     numeric = ("speaker", "emotion", "intent", "media_start", "media_end")

@@ -39,6 +39,7 @@ def read_table(
     columns: Sequence[str],
     *,
     optional: Sequence[str] = (),
+    rare: Sequence[str] = (),
     quoted: bool = True,
     unnamed: int = 0,
     cure: str = "",
@@ -46,6 +47,7 @@ def read_table(
 ) -> Iterator[Row]:
     """The named columns of each row that is not empty. The header is the first line that names all `columns`.
 
+    A name near to a `rare` one of `optional` is not taken for its misspelling.
     Unless `quoted`, a double quote is an ordinary character. A row may end in `unnamed` further cells.
     `cure` ends the message for a missing column. With `by_row`, a row is placed by its number in a
     spreadsheet, which is not its line once cells hold line breaks.
@@ -53,12 +55,12 @@ def read_table(
     lines = [line + "\n" for line in read_text(path).split("\n")]
     csv.field_size_limit(MAX_CELL)
     start, separator, header = _find_header(path, lines, columns, cure)
-    places = _places(f"{path}, line {start}", header, columns, optional)
+    places = _places(f"{path}, line {start}", header, columns, optional, rare)
     width = 1 + max(place for place, name in enumerate(header) if name)
     body = (_unpadded(line, separator) for line in lines[start:]) if quoted else lines[start:]
     quote = '"' if quoted else None
     reader = csv.reader(body, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=True)
-    names = {_fold(column) for column in columns}
+    names = {fold_name(column) for column in columns}
     line = start + 1
     try:
         for number, cells in enumerate(reader, start + 1):
@@ -74,9 +76,9 @@ def read_table(
             cells = [cell.strip(PADDING) for cell in cells]
             if not any(cells):
                 continue
-            folded = {_fold(cell) for cell in cells if len(cell) <= LONGEST_NAME}
+            folded = {fold_name(cell) for cell in cells if len(cell) <= LONGEST_NAME}
             if names <= folded and len(folded.intersection(header) - {""}) >= min(2, width):  # or it is data
-                if [_fold(cell) for cell in cells[:width]] == header[:width] and not any(cells[width:]):
+                if [fold_name(cell) for cell in cells[:width]] == header[:width] and not any(cells[width:]):
                     continue  # the header again, where two files were joined
                 raise UserError(
                     f"{where}: a second header, unlike the first. Give all rows the same columns."
@@ -126,20 +128,24 @@ def _unpadded(line: str, separator: str) -> str:
     return re.sub(rf'(?<!")("(?:"")*) +(?=[{separator}\n])', r"\1", line) if '" ' in line else line
 
 
-def _fold(name: str) -> str:
+def fold_name(name: str) -> str:
     return "_".join(name.casefold().replace("-", " ").split())
 
 
-def _places(where: str, header: list[str], columns: Sequence[str], optional: Sequence[str]) -> dict[str, int]:
+def _places(
+    where: str, header: list[str], columns: Sequence[str], optional: Sequence[str], rare: Sequence[str]
+) -> dict[str, int]:
     places = {
-        column: header.index(_fold(column)) for column in (*columns, *optional) if _fold(column) in header
+        column: header.index(fold_name(column))
+        for column in (*columns, *optional)
+        if fold_name(column) in header
     }
-    if twice := [column for column in places if header.count(_fold(column)) > 1]:
+    if twice := [column for column in places if header.count(fold_name(column)) > 1]:
         raise UserError(f"{where}: two columns are named {twice[0]}. Rename one.")
     # Where columns may be absent, a misspelt one would be lost without a word.
     others = [name for place, name in enumerate(header) if name and place not in places.values()]
     if optional and others:
-        absent = [column for column in optional if column not in places and "_" not in column]
+        absent = [column for column in optional if column not in (*places, *rare) and "_" not in column]
         for name in others:
             if meant := get_close_matches(name, absent, n=1, cutoff=0.85):
                 raise UserError(
@@ -160,8 +166,8 @@ def _find_header(
     for number, line in filled[:HEADER_WITHIN]:
         for separator in SEPARATORS:
             names = next(csv.reader([line[:MAX_CELL]], delimiter=separator, skipinitialspace=True))
-            header = [_fold(name) for name in names]
-            missing = [column for column in columns if _fold(column) not in header]
+            header = [fold_name(name) for name in names]
+            missing = [column for column in columns if fold_name(column) not in header]
             fewest_missing = min(fewest_missing, missing, key=len)
             if missing:
                 continue

@@ -1,12 +1,15 @@
 """Models for the tests of the API and its front ends."""
 
 import random
+import shutil
 from dataclasses import replace
 
 import torch
 from PIL import Image
+from transformers import GenerationConfig
 
 from pame.config import ModelConfig, VisionConfig
+from pame.encoding.chat_tree import ChatHabits
 from pame.encoding.tokenizer import Tokenizer
 from pame.features.store import FeatureStore
 from pame.model import build
@@ -14,10 +17,11 @@ from pame.runs.saved_model import save_bundle
 from support.made_up import LABELS, WORDS
 from support.made_up_raters import go_by_rule
 
+INTENTS = ("consoling", "questioning", "wishing")
 MARKUP = "<img src=x onerror=alert(1)> <b>red</b> **cat** ${1+1} {{x}} $x^2$ &amp; [a](b)"
 
 
-def save_model(folder, base, vit=None, **settings):
+def save_model(folder, base, vit=None, habits=None, **settings):
     """With noise on every weight, so that each input changes the reply."""
     torch.manual_seed(0)
     config, recipe = ModelConfig(base, blocks=2, **settings), None
@@ -26,11 +30,19 @@ def save_model(folder, base, vit=None, **settings):
         config = replace(config, visual_width=store.encoder.tower.config.hidden_size)
         recipe = store.recipe
     bundle = build.from_base(config, LABELS, recipe)
+    bundle.habits = habits or bundle.habits
     with torch.no_grad():
         for parameter in bundle.network.parameters():
             parameter += 0.15 * torch.randn_like(parameter)
     save_bundle(bundle, folder)
     return folder
+
+
+def save_chat_model(folder, base, named=True, **settings):
+    """Such a model takes its end token from the base, whose settings name one of the real GPT-2."""
+    base = shutil.copytree(base, folder / "base")
+    GenerationConfig(eos_token_id=0).save_pretrained(base)
+    return save_model(folder, str(base), habits=ChatHabits(named, INTENTS), chat_template=True, **settings)
 
 
 def said(*texts, speakers="AB"):
