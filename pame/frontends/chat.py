@@ -8,32 +8,41 @@ from pathlib import Path
 from pame.dialogue import Media
 from pame.errors import UserError, suggest
 from pame.frontends.caution import CAUTION
+from pame.inference.engine import Options
 from pame.inference.pictures import TEXT_ONLY, frames_of
 from pame.inference.question import known_type
 from pame.inference.reply import Reply
 from pame.inference.responder import Responder
 from pame.io.paths import with_home
+from pame.io.traits import read_letters
 
 HELP = """\
 /attach FILE     send a picture or clip with the next message; alone, take it back
-/type ENFP       set your personality type; alone, let the model guess again
-/emotion LABEL   set your emotion; alone, let the model perceive it again
+/type ENFP       set your type, some of its letters, or Big Five scores: openness=0.9 extraversion=0.2
+/emotion LABEL   set your emotion
+/intent LABEL    say what the replies do, such as questioning
+/persona ENFP    set the replies' personality, written as for /type
+/replier NAME    say who replies
+                 Alone, each of those five goes back to automatic.
 /reset           start a new conversation
 /save FILE       add this conversation to a JSON Lines file
 /quit            leave, as Ctrl-D does
 Ctrl-C drops a reply. Begin with // to send a message that starts with a slash."""
+CUT_OFF = "The reply was cut off at its limit. Start with a higher decode.max_steps for longer ones."
 
 
 class Chat:
     def __init__(self, responder: Responder) -> None:
         self.responder, self.conversation = responder, responder.conversation()
         self.media: Path | None = None
-        self.type: str | None = None
-        self.emotion: str | None = None
+        self.options: Options = {}
         self.commands: dict[str, Callable[[str], str]] = {
             "/attach": self._attach,
             "/type": self._set_type,
             "/emotion": self._set_emotion,
+            "/intent": self._set_intent,
+            "/persona": self._set_persona,
+            "/replier": self._set_replier,
             "/reset": self._reset,
             "/save": self._save,
             "/help": lambda _: HELP,
@@ -74,12 +83,12 @@ class Chat:
     def _answer(self, text: str) -> None:
         media, self.media = self.media, None
         try:
-            stream = self.conversation.stream(text, media, personality=self.type, emotion=self.emotion)
+            stream = self.conversation.stream(text, media, **self.options)
         except UserError:
             if not sys.stdout.isatty():  # so that piped replies stay in line with their messages
                 print()
             raise
-        _tell(f"[{self._perception(stream.reply)}]")
+        _tell(self._status(stream.reply))
         print("PAME: " * sys.stdout.isatty(), end="", flush=True)
         for piece in stream:
             # A model can write any byte, and a terminal obeys some.
@@ -87,14 +96,18 @@ class Chat:
                 "".join(filter(str.isprintable, piece)) if sys.stdout.isatty() else piece, end="", flush=True
             )
         print(flush=True)
+        if stream.reply.cut_off:
+            _tell(CUT_OFF)
 
-    def _perception(self, reply: Reply) -> str:
-        parts = []
+    def _status(self, reply: Reply) -> str:
+        parts, letters = [], self.options.get("personality")
         if reply.emotion:
-            chance = "(set)" if self.emotion else f"{reply.emotion_probabilities[reply.emotion]:.0%}"
-            parts.append(f"{reply.emotion} {chance}")
-        parts.append(reply.personality + " (set)" * bool(self.type))
-        return ", ".join(parts + ["with picture"] * reply.with_picture)
+            chance = f"{reply.emotion_probabilities[reply.emotion]:.0%}"
+            parts.append(f"{reply.emotion} {'(set)' if self.options.get('emotion') else chance}")
+        stated = " (set)" if letters == reply.personality else f" ({letters} set)" if letters else ""
+        parts += [reply.personality + stated, *["with picture"] * reply.with_picture]
+        controls = ", ".join(f"{name}={value}" for name, value in reply.controls.items())
+        return f"[{', '.join(parts)}] {controls}"
 
     def _attach(self, argument: str) -> str:
         self.media = None
@@ -107,24 +120,43 @@ class Chat:
         return f"{path.name} goes with your next message."
 
     def _set_type(self, argument: str) -> str:
-        if argument.lower() in ("", "auto"):
-            self.type = None
+        letters = self.options["personality"] = known_type(_unless_automatic(argument))
+        if letters is None:
             self.conversation.forget_personality()
-            return "The model guesses your type."
-        self.type = known_type(argument)
-        return f"Your type is {self.type}."
+        return f"Your type is {letters}." if letters else "The model guesses your type."
 
     def _set_emotion(self, argument: str) -> str:
-        if argument.lower() in ("", "auto"):
-            self.emotion = None
-            return "The model perceives your emotion."
-        self.responder.conversation(emotion=argument)  # refuses an unknown one now
-        self.emotion = argument.lower()
-        return f"Your emotion is {self.emotion}."
+        self._set({"emotion": (emotion := _unless_automatic(argument.lower()))})
+        return f"Your emotion is {emotion}." if emotion else "The model perceives your emotion."
+
+    def _set_intent(self, argument: str) -> str:
+        if not self.responder.intents:
+            self._set({"intent": argument})  # refused, with the reason
+        self._set({"intent": (intent := _unless_automatic(argument.lower()))})
+        choices = ", ".join(self.responder.intents)
+        return (
+            f"The replies' intent is {intent}."
+            if intent
+            else f"The model chooses the intent. It knows: {choices}."
+        )
+
+    def _set_persona(self, argument: str) -> str:
+        if not self.responder.takes_persona:
+            self._set({"persona": argument})  # refused, with the reason
+        self._set({"persona": (letters := read_letters("There is no persona", _unless_automatic(argument)))})
+        return f"The replies' persona is {letters}." if letters else "The replies' persona mirrors your type."
+
+    def _set_replier(self, argument: str) -> str:
+        self._set({"replier": (name := _unless_automatic(argument))})
+        return f"{name} replies." if name else "The latest other speaker replies."
+
+    def _set(self, option: Options) -> None:
+        self.responder.conversation(**option)  # refuses a mistake now, and not with the next message
+        self.options |= option
 
     def _reset(self, _: str) -> str:
         self.conversation.reset()
-        self.media = self.type = self.emotion = None
+        self.media, self.options = None, {}
         return "This is a new conversation."
 
     def _save(self, argument: str) -> str:
@@ -132,6 +164,10 @@ class Chat:
             raise UserError("Name the file: /save chat.jsonl")
         self.conversation.save(path := _path(argument))
         return f"Added to {path}."
+
+
+def _unless_automatic(argument: str) -> str | None:
+    return None if argument.lower() in ("", "auto") else argument
 
 
 def _path(argument: str) -> Path:

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from pame import Responder
-from pame.frontends.chat import Chat
-from support.served import noise, save_model
+from pame.frontends.chat import CUT_OFF, Chat
+from support.files import parse_lines, read_lines, write_lines
+from support.served import noise, save_chat_model, save_model
 
 
 @pytest.fixture(scope="module")
@@ -15,14 +16,19 @@ def model(tmp_path_factory, base, vit):
     return save_model(tmp_path_factory.mktemp("model"), base, vit)
 
 
+@pytest.fixture(scope="module")
+def steerable(tmp_path_factory, base):
+    return save_chat_model(tmp_path_factory.mktemp("steerable"), base)
+
+
 @pytest.fixture
 def chat(model, monkeypatch, capsys, tmp_path):
     """Returns the lines of standard output, and standard error."""
     monkeypatch.chdir(tmp_path)
 
-    def run(*lines):
+    def run(*lines, model=model, settings=()):
         monkeypatch.setattr(sys, "stdin", io.StringIO("".join(f"{line}\n" for line in lines)))
-        Chat(Responder.load(model)).run()
+        Chat(Responder.load(model, *settings)).run()
         output, errors = capsys.readouterr()
         return output.split("\n")[:-1], errors
 
@@ -83,6 +89,11 @@ def test_a_type_can_be_taken_back(chat):
         ("/attach ~nobody-here/a.png", "missing"),
         ("/type ABCD", "Choose from: ESTJ"),
         ("/emotion glee", "Choose from: anger"),
+        ("/type openness=7", "from 0 to 1"),
+        ("/intent questioning", "takes no intent. Train one with `-c chat`"),
+        ("/intent", "`-c chat`"),
+        ("/persona ABCD", "takes no persona. Train one with `-c chat`"),
+        ("/replier " + "x" * 101, "1 to 100 characters"),
         ("/save", "Name the file"),
         ("/save chat.jsonl", "nothing to save"),
         ("red " * 200, "this model takes 170"),
@@ -93,3 +104,53 @@ def test_a_mistake_is_named_and_the_chat_goes_on(chat, line, message):
     output, errors = chat(line, "red cat")
     assert message in errors
     assert output[-1:] == chat("red cat")[0]
+
+
+def status_lines(errors):
+    return [line for line in errors.split("\n") if line.startswith("[")]
+
+
+def test_controls_give_the_replies_of_generate_and_show_in_the_status(pame, chat, steerable):
+    lines = ["/type EF", "/intent Questioning", "/persona extraversion=0.1 openness=0.9", "/replier Bo Li"]
+    lines += ["red cat", "/intent", "/persona", "we run", "/replier Cy", "no", "/replier", "/save chat.jsonl"]
+    output, errors = chat(*lines, model=steerable)
+    turns = read_lines("chat.jsonl")[0]["turns"]
+    assert [turn["speaker"] for turn in turns[1::2]] == ["Bo Li", "Bo Li", "Cy"]
+    asked = [{"intent": "questioning", "persona": "IN", "replier": "Bo Li"}, {}, {"replier": "Cy"}]
+    write_lines("in.jsonl", [{"turns": turns[: 2 * number + 1], **keys} for number, keys in enumerate(asked)])
+    rows = parse_lines(pame("generate", steerable, "in.jsonl"))
+    assert output == [row["reply"] for row in rows]
+    for line, row in zip(status_lines(errors), rows, strict=True):
+        assert line.endswith(
+            "(EF set)] " + ", ".join(f"{key}={value}" for key, value in row["controls"].items())
+        )
+    assert "intent=questioning, persona=IN, replier=Bo Li" in errors
+    assert "intent" not in rows[1]["controls"]
+
+
+@pytest.mark.parametrize("back", [["/reset"], ["/intent auto", "/persona", "/replier"]])
+def test_controls_go_back_to_automatic(chat, steerable, back):
+    output, errors = chat("/intent wishing", "/persona INTJ", "/replier Bo", *back, "red", model=steerable)
+    plain, told = chat("red", model=steerable)
+    assert (output, status_lines(errors)) == (plain, status_lines(told))
+
+
+def test_a_mistaken_control_is_refused_at_once_and_the_last_one_holds(chat, steerable):
+    lines = ["/intent wishing", "/persona EF", "/intent consolling", "/persona kind", "red"]
+    before, after = chat(*lines, model=steerable)[1].split("\n[")
+    assert "Did you mean 'consoling'" in before
+    assert "no persona 'KIND'" in before
+    assert "intent=wishing, persona=EF" in after
+
+
+def test_scores_are_a_type_and_neuroticism_is_warned_of_once(chat, caplog):
+    errors = chat('/type {"extraversion": 0.9, "neuroticism": 0.9}', "red", "no")[1]
+    assert errors.count("(E set)") == 2
+    assert caplog.text.count("neuroticism") == 1
+
+
+def test_a_reply_that_was_cut_off_says_so(chat, monkeypatch):
+    output, errors = chat("red", settings=["decode.min_steps=3", "decode.max_steps=3"])
+    assert (len(output), errors.count(CUT_OFF)) == (1, 1)
+    monkeypatch.setattr("pame.inference.answering.sample", lambda *_: iter([[(0, 70)]]))
+    assert CUT_OFF not in chat("red")[1]

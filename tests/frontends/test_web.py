@@ -21,7 +21,7 @@ from pame.frontends.web import handlers, uploads, views
 from support import made_up_raters, processes
 from support.llm_server import serving
 from support.made_up_media import write_video
-from support.served import MARKUP, noise, predictable, said, save_model
+from support.served import MARKUP, noise, predictable, said, save_chat_model, save_model
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 QUIET = ["--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update"]
@@ -70,6 +70,19 @@ def server(model, raters, chat_model, tmp_path_factory):
         command.kill()
 
 
+@pytest.fixture(scope="module")
+def steerable(base, tmp_path_factory):
+    """The server of a model that takes every control, and that model."""
+    folder, settings = tmp_path_factory.mktemp("steerable"), ["decode.min_steps=6", "decode.max_steps=6"]
+    model = save_chat_model(folder / "model", base)
+    command = processes.Command(["serve", model, "--port=0", "--device=cpu", *settings], folder)
+    try:
+        command.wait_until(lambda: "http://" in command.output, pause=0.1)
+        yield re.search(r"http://\S+", command.output)[0], Responder.load(model, *settings, device="cpu")
+    finally:
+        command.kill()
+
+
 def upload(server, name, content):
     return requests.post(f"{server.address}/gradio_api/upload", files={"files": (name, content)}).json()[0]
 
@@ -110,6 +123,10 @@ def test_in_a_browser(server, responder, tmp_path):
         expect(page.locator(".emotions")).to_contain_text(f"Emotion: {first.emotion}")
         expect(page.locator(".emotions")).to_contain_text("and the picture")
         expect(page.locator(".axes .bar")).to_have_count(4)
+        expect(page.locator(".controls bdi")).to_have_text([first.emotion, first.personality, "PAME"])
+        expect(page.get_by_label("Who replies")).to_be_visible()
+        for label in ("The reply's intent", "The reply's persona"):
+            expect(page.get_by_label(label)).to_be_hidden()
 
         page.get_by_role("tab", name="Compare types").click()
         page.get_by_role("button", name="Compare", exact=True).click()
@@ -143,6 +160,77 @@ def test_in_a_browser(server, responder, tmp_path):
         expect(page.locator("#rewritten .notice")).to_contain_text("changed a number")
     assert not (server.folder / "cache/llm").exists()  # visitors' sentences are not stored
     assert [url for url in asked if not url.startswith((server.address, "data:", "blob:"))] == []
+
+
+@pytest.mark.skipif(not BROWSER, reason="needs Chromium on the PATH")
+def test_steering_in_a_browser(steerable):
+    address, responder = steerable
+    conversation = responder.conversation()
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=BROWSER, args=QUIET).new_page()
+        expect.set_options(timeout=60_000)
+        page.goto(address)
+        box, replies = page.locator("#message textarea"), page.locator("#transcript .reply")
+
+        def choose(label, option):
+            page.get_by_label(label).click()
+            page.get_by_role("option", name=option).click()
+
+        def say(text):
+            box.click()
+            box.fill(text)
+            box.press("Enter")
+
+        choose("The reply's intent", "questioning")
+        page.get_by_label("Your type").fill("EF")
+        page.get_by_label("The reply's persona").fill("extraversion=0.1 openness=0.9 neuroticism=1")
+        page.get_by_label("Who replies").fill(MARKUP)
+        say("red cat")
+        options = {"intent": "questioning", "replier": MARKUP}
+        first = conversation.say("red cat", personality="EF", persona="IN", **options)
+        expect(page.locator(".controls bdi")).to_have_text([*first.controls.values()])
+        expect(replies).to_have_js_property("textContent", first.text)
+        expect(page.locator("#transcript .cut-off")).to_have_count(1)
+        expect(page.locator("#notice")).to_contain_text("Neuroticism has no MBTI axis")
+        assert page.locator(".controls bdi *").count() == 0
+
+        page.get_by_role("tab", name="Compare types").click()
+        page.get_by_role("button", name="Compare", exact=True).click()
+        expected = responder.reply(conversation.turns[:1], personality="ENFP", **options).text
+        expect(page.locator(".card .reply").first).to_have_js_property("textContent", expected)
+        page.get_by_role("tab", name="Chat").click()
+
+        page.get_by_label("The reply's persona").fill("<b>kind")
+        say("we run")
+        expect(page.locator("#notice")).to_contain_text("no persona '<B>KIND'")
+        expect(box).to_have_value("we run")
+
+        choose("The reply's persona", "Mirror my type")
+        choose("The reply's intent", "Let the model choose")
+        page.get_by_label("Who replies").fill("")
+        say("we run")
+        second = conversation.say("we run", personality="EF")
+        expect(page.locator(".controls bdi")).to_have_text([*second.controls.values()])
+        expect(replies.last).to_have_js_property("textContent", second.text)
+
+
+def test_send_takes_the_arguments_that_it_was_released_with_over_plain_http(server):
+    url, session = f"{server.address}/gradio_api/queue", {"session_hash": "released"}
+    call = {"data": [None, {"text": "red cat", "files": []}, "ENFP"], "fn_index": 0, **session}
+    assert requests.post(f"{url}/join", json=call).ok
+    events = requests.get(f"{url}/data", params=session, timeout=60).text
+    assert '"success":false' not in events
+    assert "Type: ENFP" in events
+
+
+def test_only_a_reply_that_was_cut_off_is_marked():
+    for cut_off in (False, True):
+        reply = Reply("no", None, "ENFP", {}, {}, False, cut_off=cut_off)
+        pages = (
+            views.transcript([views.Exchange("yes", None, reply)]),
+            views.comparison("yes", {"ENFP": reply}),
+        )
+        assert ["Cut off" in page for page in pages] == [cut_off] * 2
 
 
 def test_eight_visitors_at_once_get_their_own_conversations(server, responder):

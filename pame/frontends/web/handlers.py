@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypedDict, Unpack
 
 from pame.errors import UserError
 from pame.frontends.web.uploads import thumbnail
@@ -14,6 +15,12 @@ from pame.inference.responder import Responder
 
 CACHED_VISITS = 8  # a long conversation's cache takes up to 200 MB at 24 blocks
 MOST_EXCHANGES = 200
+
+
+class Steering(TypedDict, total=False):
+    intent: str | None
+    persona: str | None
+    replier: str | None
 
 
 @dataclass
@@ -28,7 +35,9 @@ class Handlers:
         self.responder = responder
         self.recent: list[weakref.ref[Conversation]] = []
 
-    def send(self, visit: Visit, text: str, file: Path | None, type_: str | None) -> Iterator[list[Exchange]]:
+    def send(
+        self, visit: Visit, text: str, file: Path | None, type_: str | None, **options: Unpack[Steering]
+    ) -> Iterator[list[Exchange]]:
         """Yields the transcript as the reply grows."""
         if not text.strip():
             raise UserError("Type a message to go with the file." if file else "Type a message first.")
@@ -40,22 +49,31 @@ class Handlers:
         if type_ is None:
             conversation.forget_personality()
         asked = len(conversation.turns) + 1
-        stream = conversation.stream(text, file if self.responder.sees_pictures else None, personality=type_)
+        stream = conversation.stream(
+            text, file if self.responder.sees_pictures else None, personality=type_, **options
+        )
         yield [*visit.exchanges, Exchange(text, picture, stream.reply)]
         for _ in stream:
             yield [*visit.exchanges, Exchange(text, picture, stream.reply)]
         visit.exchanges.append(Exchange(text, picture, stream.reply))
         visit.asked = asked
+        yield visit.exchanges  # only now is it known whether the reply was cut off
 
     def compare(self, visit: Visit, types: Sequence[str]) -> Iterator[dict[str, Reply]]:
-        """The last message answered again for each type, with the same random numbers."""
+        """The last message answered again for each type, with the same random numbers.
+
+        The persona is left to mirror the type, since a fixed one would hide what the type does.
+        """
         if not (visit.conversation and visit.exchanges):
             raise UserError("Send a message in the chat first.")
         if not types:
             raise UserError("Choose one type or more.")
+        turns, controls = visit.conversation.turns[: visit.asked], visit.exchanges[-1].reply.controls
         replies = {}
         for type_ in dict.fromkeys(types):
-            replies[type_] = self.responder.reply(visit.conversation.turns[: visit.asked], personality=type_)
+            replies[type_] = self.responder.reply(
+                turns, personality=type_, intent=controls.get("intent"), replier=controls["replier"]
+            )
             yield replies
 
     def _keep_cache(self, conversation: Conversation) -> None:

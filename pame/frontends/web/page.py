@@ -14,13 +14,17 @@ from pame.frontends.web import views
 from pame.frontends.web.gate import MOST_CALL_BYTES
 from pame.frontends.web.handlers import Handlers, Visit
 from pame.inference.engine import TEXT_ONLY
+from pame.inference.question import known_type
 from pame.inference.responder import Responder
+from pame.io.traits import read_letters
 from pame.rewriting.rewriter import Rewriter
 from pame.sentence_models.trained import NoRaterError
 
-GUESS = "Guess it"
+GUESS, CHOOSE, MIRROR = "Guess it", "Let the model choose", "Mirror my type"
+TRAITS = "Or type some letters, or Big Five scores: openness=0.9"
 COMPARED = ["ENFP", "ISTJ", "ESTP", "INFJ"]
 UPLOAD_SECONDS = 3600
+TAKE = "sent => [sent, {text: '', files: []}]"
 # One call at a time: a reply takes every core, and a Visit needs no lock.
 IN_TURN: dict[str, Any] = {"concurrency_id": "model", "concurrency_limit": 1, "show_progress": "hidden"}
 
@@ -45,10 +49,31 @@ def build_page(responder: Responder, rewriter: Rewriter, uploads: Path) -> gr.Bl
                     autofocus=True,
                     elem_id="message",
                 )
+                with gr.Row():
+                    user_type = gr.Dropdown(
+                        [GUESS, *TYPES], label="Your type", info=TRAITS, allow_custom_value=True
+                    )
+                    replier = gr.Textbox(
+                        "", label="Who replies", info="Left empty, the latest other speaker", max_lines=1
+                    )
+                with gr.Row():
+                    persona = gr.Dropdown(
+                        [MIRROR, *TYPES],
+                        label="The reply's persona",
+                        info=TRAITS,
+                        allow_custom_value=True,
+                        visible=responder.takes_persona,
+                    )
+                    intent = gr.Dropdown(
+                        [CHOOSE, *responder.intents],
+                        label="The reply's intent",
+                        info="What it does",
+                        visible=bool(responder.intents),
+                    )
             with gr.Column(scale=2):
                 perception = gr.HTML(views.perception(None), elem_id="perception")
-                user_type = gr.Dropdown([GUESS, *TYPES], label="Your type")
                 restart = gr.Button("New conversation")
+                api_only, outgoing = gr.Button(visible=False), gr.MultimodalTextbox(visible=False)
         with gr.Tab("Compare types"):
             types = gr.CheckboxGroup(
                 list(TYPES), value=COMPARED, label="Answer my last message as if my type were"
@@ -68,15 +93,32 @@ def build_page(responder: Responder, rewriter: Rewriter, uploads: Path) -> gr.Bl
             text = re.sub(rf"{re.escape(str(uploads))}/\w+/", "", str(error))
             return views.notice(re.sub(r"^Dialogue 1, turn \d+", "Your message", text))
 
-        def on_send(visit: Visit, sent: dict[str, Any] | None, type_: str) -> Iterator[Update]:
+        def on_send(
+            visit: Visit,
+            sent: dict[str, Any] | None,
+            type_: str | None,
+            intent: str | None = CHOOSE,
+            persona: str | None = MIRROR,
+            replier: str | None = "",
+        ) -> Iterator[Update]:
             text, files = (sent["text"] or "", sent["files"]) if sent else ("", [])
             file = Path(files[-1]) if files else None
-            note = TEXT_ONLY if file and not responder.sees_pictures else ""
+            notes = {TEXT_ONLY} if file and not responder.sees_pictures else set()
             try:
-                replying = handlers.send(visit, text, file, None if type_ == GUESS else type_)
+                replying = handlers.send(
+                    visit,
+                    text,
+                    file,
+                    known_type(None if type_ == GUESS else type_, notes),
+                    intent=None if intent == CHOOSE else intent,
+                    persona=read_letters(
+                        "There is no persona", None if persona == MIRROR else persona, notes
+                    ),
+                    replier=(replier or "").strip() or None,
+                )
                 first = next(replying)
                 yield {
-                    notice: views.notice(note),
+                    notice: "".join(views.notice(note[0].upper() + note[1:]) for note in sorted(notes)),
                     transcript: views.transcript(first),
                     perception: views.perception(first[-1].reply),
                     comparison: "",
@@ -105,18 +147,16 @@ def build_page(responder: Responder, rewriter: Rewriter, uploads: Path) -> gr.Bl
             return Visit(), views.transcript([]), views.perception(None), "", ""
 
         shown = [transcript, perception, notice, comparison]
-        message.submit(
-            on_send,
-            [visit, message, user_type],
-            [message, *shown],
-            api_name="send",
-            trigger_mode="multiple",
-            **IN_TURN,
-        )
-        # In the browser, and at once: the server's answer would wipe out what has been typed since.
-        message.submit(None, None, message, js="() => ({text: '', files: []})")
+        inputs, outputs = [visit, message, user_type], [message, *shown]
+        # Over plain HTTP a call must give every input, so `send` keeps its three.
+        api_only.click(on_send, inputs, outputs, api_name="send", **IN_TURN)
+        # The box is emptied first, in the browser. Listeners of one event run in turn, so a second one would
+        # wait for the reply, and wipe out what has been typed since.
+        taken = message.submit(None, message, [outgoing, message], js=TAKE, trigger_mode="multiple")
         compare.click(on_compare, [visit, types], comparison, api_name="compare", **IN_TURN)
         asking = [rewrite.click, sentence.submit]
         gr.on(asking, on_rewrite, [sentence, guarded], rewritten, api_name="rewrite", **IN_TURN)
         restart.click(on_restart, None, [visit, *shown], api_name="restart", **IN_TURN)
+        steered = [visit, outgoing, user_type, intent, persona, replier]
+        taken.then(on_send, steered, outputs, api_name="steer", trigger_mode="multiple", **IN_TURN)
     return page
