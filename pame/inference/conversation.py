@@ -6,7 +6,6 @@ from typing import Any, Unpack
 
 from PIL import Image
 
-from pame.encoding.windows import longest_turn
 from pame.errors import UserError
 from pame.inference.engine import Engine, Options, Settings
 from pame.inference.question import Asked, Question, known_type, read_question
@@ -90,15 +89,8 @@ class Conversation:
         for reply in self._engine.states(question, settings, self._cache):
             yield reply
         self.turns = _as_dicts(question)
-        if text := self._fitting(clean_text(reply.text)):
+        if text := self._engine.bundle.encoder.fitting(clean_text(reply.text)):
             self.turns.append({"speaker": reply.controls["replier"], "text": text})
-
-    def _fitting(self, text: str) -> str:
-        """Read back, a reply can have more tokens than it was written with."""
-        limit = longest_turn(self._engine.network.generator.shape.max_positions)
-        while len(self._engine.bundle.tokenizer.encode([text])[0]) > limit:
-            text = text[:-1].rstrip()
-        return text
 
 
 def _as_dicts(question: Question) -> list[dict[str, Any]]:

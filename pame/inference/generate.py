@@ -12,9 +12,10 @@ from tqdm import tqdm
 from pame.config import Config
 from pame.data_modules.user_corpus import WHOLE
 from pame.dialogue import Dialogue
-from pame.distributed.trainer import make_trainer
+from pame.distributed.trainer import lone_trainer
 from pame.encoding.tree import check_length
-from pame.errors import FEWER_FRAMES, UserError, curing_out_of_memory
+from pame.errors import FEWER_FRAMES, curing_out_of_memory
+from pame.features.media import with_media
 from pame.inference.answering import answer_trees
 from pame.inference.controls import as_understood, read_controls
 from pame.inference.loading import load_for_answering
@@ -30,9 +31,7 @@ def generate(
 ) -> Iterator[list[tuple[Dialogue, Reply]]]:
     """An answer to the last turn of each dialogue. A file is checked whole first, and a pipe as it comes."""
     config = inference_config(folder, overrides)
-    trainer = make_trainer({"devices": 1, "num_nodes": 1, "default_root_dir": folder} | config.trainer)
-    if trainer.num_devices * trainer.num_nodes > 1:
-        raise UserError("`generate` uses one device. Leave trainer.devices and trainer.num_nodes out.")
+    trainer = lone_trainer("`generate`", config.trainer)
     bundle = load_for_answering(folder, config, trainer.strategy.root_device)
     count, has_media = _check(bundle, file, config) if file.is_file() else (None, False)
     store, asked = model_store(bundle, config.vision, has_media), Counter[str]()
@@ -46,6 +45,8 @@ def generate(
     most = limit if isinstance(limit, int) else count and int(limit * -(-count // size))
     with closing(store) if store else nullcontext():
         for dialogues in islice(iter(lambda: list(islice(stream, size)), []), most):
+            if not (store or quiet):  # a pipe's pictures show only now
+                model_store(bundle, config.vision, any(with_media(dialogues)))
             with curing_out_of_memory(FEWER_FRAMES):
                 pictures = store.pictures(file.stem, WHOLE, dialogues) if store else None
             trees = bundle.encoder.encode(dialogues, lambda dialogue: [len(dialogue.turns)], pictures, asked)

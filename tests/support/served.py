@@ -1,12 +1,10 @@
 """Models for the tests of the API and its front ends."""
 
 import random
-import shutil
 from dataclasses import replace
 
 import torch
 from PIL import Image
-from transformers import GenerationConfig
 
 from pame.config import ModelConfig, VisionConfig
 from pame.encoding.chat_tree import ChatHabits
@@ -39,9 +37,7 @@ def save_model(folder, base, vit=None, habits=None, **settings):
 
 
 def save_chat_model(folder, base, named=True, **settings):
-    """Such a model takes its end token from the base, whose settings name one of the real GPT-2."""
-    base = shutil.copytree(base, folder / "base")
-    GenerationConfig(eos_token_id=0).save_pretrained(base)
+    """The base's settings name an end token that its small vocabulary lacks."""
     return save_model(folder, str(base), habits=ChatHabits(named, INTENTS), chat_template=True, **settings)
 
 

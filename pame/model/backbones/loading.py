@@ -108,7 +108,8 @@ def _tokenizer(stock: Any, source: str, settings: ModelConfig) -> Tokenizer:
         # The token that closes a message need not be the one that ends a text.
         closing = [id for id, tag in tags.items() if template.to_user.lstrip().startswith(tag.content)]
         ends = closing + ends
-    if not (ends := [*dict.fromkeys(id for id in ends if id is not None)]):
+    ends = [*dict.fromkeys(id for id in ends if id is not None and id < backend.get_vocab_size())]
+    if not (ends := ends or sorted(backend.get_added_tokens_decoder())[:1]):
         raise UserError(f"model.base: the tokenizer of '{settings.base}' has no token that ends a text.")
     bos = ends[0] if stock.bos_token_id is None else stock.bos_token_id
     separator = (stock.encode("\n", add_special_tokens=False) or ends[:1])[-1]
