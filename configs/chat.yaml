@@ -10,7 +10,6 @@ decode:
   top_p: 0.9
   temperature: 0.6
   max_steps: 64
-  no_repeat_ngram_size: 6 # or it falls into repeating its earlier replies
   guidance: 2.0
 hardware:
   pass_tokens: 1024 # fits the default base in 24 GB

@@ -7,6 +7,8 @@ data:
   batch_size: 4
 decode:
   temperature: 0.4
+  # A small model falls into repeating its replies. The count includes five tokens of markup before each.
+  no_repeat_ngram_size: 8
 pretrain:
   data:
     batch_size: 4

@@ -10,6 +10,7 @@ import torch
 from pame.config import Config
 from pame.data_modules.corpus import Corpus
 from pame.dialogue import Dialogue
+from pame.distributed.trainer import lone_trainer
 from pame.encoding.batch import collate
 from pame.encoding.chat_tree import ChatHabits
 from pame.encoding.tokenizer import Tokenizer
@@ -60,11 +61,12 @@ def templated_losses(
         from_base(replace(config.model, lora_rank=None, personality=False), corpus.labels),
         Tally(),
     )
+    bundle.network.to(device := lone_trainer("`baseline`", config.trainer).strategy.root_device)
     bundle.habits = ChatHabits(names_speakers=not corpus.one_party_replies)
     without_emotion = replace(config.decode, emotion_threshold=math.inf)
     for dialogue in dialogues:
         if trees := bundle.encoder.encode([dialogue], replies):
-            tally.score(Answering(bundle, collate(trees), without_emotion))
+            tally.score(Answering(bundle, collate(trees).to(device), without_emotion))
     return tally.ledger.replies
 
 

@@ -1,6 +1,7 @@
 """The commands that train and use a model."""
 
 import json
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -69,7 +70,7 @@ def prepare(dataset: Dataset, overrides: Overrides = None, config: Configs = Non
     from pame.runs.settings import features_config
     from pame.training.prepare import prepare
 
-    prepare(features_config(corpus_layers(dataset, root, config, overrides)))
+    prepare(replace(features_config(corpus_layers(dataset, root, config, overrides)), init_from=None))
 
 
 @app.command()

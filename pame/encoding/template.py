@@ -1,18 +1,19 @@
 """A chat template, reduced to the markup that it puts between messages.
 
-A tree shares its trunk among replies, so it cannot render the template for each. Storing the markup also
-fixes what a template would fill in anew each day, such as the date.
+A tree shares its trunk among replies, so it cannot render the template for each.
 """
 
 import logging
 import re
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from jinja2 import TemplateError
 
 from pame.errors import UserError, first_line
 
+_TODAY = datetime(2026, 1, 1)  # for a template that writes the date, or no run could resume on a later day
 _ROLES = ("system", "user", "assistant", "user")
 _SLOT = "PameMessage{}Text"
 
@@ -55,7 +56,11 @@ class ChatTemplate:
 def _markup(tokenizer: Any, roles: tuple[str, ...]) -> list[str]:
     messages = [{"role": role, "content": _SLOT.format(number)} for number, role in enumerate(roles)]
     text = tokenizer.apply_chat_template(
-        messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
+        messages,
+        tokenize=False,
+        add_generation_prompt=True,
+        enable_thinking=False,
+        strftime_now=_TODAY.strftime,
     )
     parts = re.split(_SLOT.format(r"(\d)"), text)
     if parts[1::2] != [str(number) for number in range(len(roles))]:

@@ -81,9 +81,12 @@ class Answering:
         batch, variants = self.batch, []
         for branch, asked, controls in zip(batch.branches, self.asked, self.controls(), strict=True):
             # Guidance strengthens what the user chose, and never a guess.
-            chosen = asked != Controls() or (controls.persona and batch.turns[branch.turn].personality.given)
-            bare = Controls(None if asked.emotion else controls.emotion)
-            variants.append([controls, bare] if chosen and self.settings.guidance > 1 else [controls])
+            bare = replace(controls, intent=None, emotion=None if asked.emotion else controls.emotion)
+            if asked.persona or batch.turns[branch.turn].personality.given:
+                bare = replace(bare, personality=None, persona=None)
+            variants.append(
+                [controls, bare] if bare != controls and self.settings.guidance > 1 else [controls]
+            )
         trunks, prompts = (
             batch.tokens[~batch.tokens.in_branch],
             self._branches(variants, [None] * len(variants)),

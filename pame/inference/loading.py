@@ -17,7 +17,7 @@ OTHER_DEVICE = "Choose a device with more free memory, such as cpu."
 def load_for_answering(folder: Path, config: Config, device: torch.device) -> Bundle:
     """`config` comes from `inference_config`."""
     on_fast_gpu = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    in_bf16 = on_fast_gpu or config.trainer.get("precision") == "bf16-mixed"
+    in_bf16 = config.trainer.get("precision", "bf16-mixed" if on_fast_gpu else None) == "bf16-mixed"
     bundle = load_bundle(folder, torch.bfloat16 if in_bf16 else torch.float32, config.model.base)
     network = bundle.network
     network.settings = replace(network.settings, system_prompt=config.model.system_prompt)

@@ -49,7 +49,7 @@ def training_config(
     if parent := config.init_from and with_home(config.init_from):
         if needs_parent or _sets(chosen, "init_from") or find_model(parent):
             require_parent(config)
-            config = _inheriting(parent, base, chosen)
+            config = _inheriting(stage, parent, base, chosen)
         else:
             log.warning("There is no pretrained run in %s, so this starts from model.base.", parent)
             config.init_from = None
@@ -73,7 +73,7 @@ def require_parent(config: Config) -> None:
         )
 
 
-def _inheriting(parent: Path, base: Sequence[Layer], chosen: Sequence[Layer]) -> Config:
+def _inheriting(stage: str, parent: Path, base: Sequence[Layer], chosen: Sequence[Layer]) -> Config:
     Run(parent).warn_if_unfinished()
     manifest = read_manifest(parent)[1]
     shape = {key: value for key, value in manifest["settings"].items() if key in INHERITED}
@@ -82,7 +82,8 @@ def _inheriting(parent: Path, base: Sequence[Layer], chosen: Sequence[Layer]) ->
     inherited = {
         "model": shape | {key: manifest["settings"][key] for key in ("visual_width", "system_prompt")}
     }
-    config = merge([*base, (str(parent), inherited), *_encoder_of(parent, chosen), *chosen])
+    recipe = file_layers("chat", stage) if manifest["settings"]["chat_template"] else []
+    config = merge([*base, *recipe, (str(parent), inherited), *_encoder_of(parent, chosen), *chosen])
     config.init_from = str(parent)
     for key, value in shape.items():
         if (wanted := getattr(config.model, key)) != value:
@@ -151,7 +152,8 @@ def inference_config(folder: Path, overrides: Sequence[str]) -> Config:
                 setattr(config.data, key, None)  # it was another corpus's
     anchor_paths(config)
     # In bf16, rounding depends on the batch, and so would a sampled reply.
-    config.trainer.setdefault("precision", "32-true")
+    if not model["lora_rank"]:  # a frozen base may be too large for that
+        config.trainer.setdefault("precision", "32-true")
     return config
 
 

@@ -85,7 +85,7 @@ class Ablation:
             return
         settled = [self._settle(cell) for cell in cells]
         if settled:
-            prepare(settled[0], base=settled[0].init_from is None)
+            prepare(settled[0])
             self.corpus.read(self.split)
         for cell, script in zip(cells, scripts, strict=True):
             yield slurm.sbatch(script, cell.run.folder)

@@ -36,6 +36,8 @@ log = logging.getLogger(__name__)
 def demo(folder: Path, configs: Sequence[str] = (), overrides: Sequence[str] = ()) -> Iterator[str]:
     """Yields the lines to show."""
     run = Run(folder / "finetune")
+    if run.finished and read_manifest(run.folder)[1]["settings"]["random_width"] and "tiny" not in configs:
+        overrides = [*overrides, "run.overwrite=true"]  # that was only the quick check
     if not run.finished or merge(override_layers(overrides)).run.overwrite:
         finetune(
             CORPUS,

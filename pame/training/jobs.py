@@ -15,7 +15,7 @@ def submit(stage: str, dataset: str | None, configs: Sequence[str], overrides: S
     run = place_run(stage, config)
     run.check_available(config)
     require_sbatch()
-    prepare(config, base=config.init_from is None)
+    prepare(config)
     return sbatch(text, run.folder)
 
 

@@ -51,7 +51,7 @@ class Recorder(Callback):
         else:
             self._record(trainer, module.figures, module.validation_extras(with_samples=self.tracker.is_on))
 
-    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+    def on_train_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         """What was logged at an epoch's end. A module's hook for that comes after the callbacks'."""
         self._record(trainer, {}, {})
 

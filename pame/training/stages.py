@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +25,13 @@ from pame.data_modules.terms import corpus_entry
 from pame.distributed import ranks
 from pame.distributed.trainer import check_validation_interval
 from pame.encoding.batch import collate
+from pame.encoding.tree import Tree
 from pame.errors import SMALLER_MODEL, UserError, curing_out_of_memory
 from pame.inference.controls import warn_of_unread_prompts
 from pame.inference.decoding import check_decoding
 from pame.io.paths import Name, with_home
 from pame.model import build
+from pame.model.bundle import Bundle
 from pame.personality.history import History
 from pame.runs.held_out import record_training
 from pame.runs.run import Run
@@ -41,6 +44,7 @@ from pame.training.module import COLUMNS, TrainingModule
 log = logging.getLogger(__name__)
 
 MEASURED_TREES = 48  # a few thousand words, for the fusion encoder's statistics
+MEASURED_TOKENS = 8192
 
 
 def pretrain(
@@ -53,7 +57,7 @@ def pretrain(
 ) -> Path:
     """Train from `model.base`, by default on EmpatheticDialogues. Returns the run's folder."""
     if isinstance(data, str) and "=" in data and not with_home(data).exists():
-        data, settings = None, (data, *settings)
+        return train_stage("pretrain", None, (data, *settings), configs, callbacks, loggers, module)
     return train_stage("pretrain", data, settings, configs, callbacks, loggers, module)
 
 
@@ -135,7 +139,7 @@ def _prepare(
         data = DialogueDataModule(corpus, splits, pictures, bundle.encoder, config)
     if parent is None or parent.network.text_depth != bundle.network.text_depth:
         with curing_out_of_memory(SMALLER_MODEL):  # on the device, as a CPU would take long over a large base
-            batch = collate(data.trees["train"][:MEASURED_TREES]).to(device := trainer.strategy.root_device)
+            batch = collate(_measured(data.trees["train"], bundle)).to(device := trainer.strategy.root_device)
             build.measure_text_states(bundle.network.to(device), batch)
             bundle.network.cpu()
     if recipe and not (parent and parent.vision and parent.vision.digest == recipe.digest):
@@ -155,6 +159,14 @@ def _prepare(
             given.save(run.given_dialogues)
 
     return Prepared(module, data, data.digest(), _facts(data), bundle.vision, note_data)
+
+
+def _measured(trees: Sequence[Tree], bundle: Bundle) -> Sequence[Tree]:
+    """A stock base may be large, and keeps every layer's states."""
+    totals = accumulate(len(tree.rows) for tree in trees[:MEASURED_TREES])
+    return trees[
+        : sum(not bundle.network.generator.origin or total <= MEASURED_TOKENS for total in totals) or 1
+    ]
 
 
 def _facts(data: DialogueDataModule) -> dict[str, Any]:

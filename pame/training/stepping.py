@@ -67,9 +67,8 @@ class SteppingModule(LightningModule):
                 (value.detach() if isinstance(value, Tensor) else value, weight)
             )
         # For callbacks that monitor it. Ranks make unequal numbers of calls, so a sync here would hang.
-        super().log(
-            name, value, *arguments, **options | {"logger": False, "sync_dist": False, "batch_size": weight}
-        )
+        options |= {"logger": False, "sync_dist": False, "batch_size": weight}
+        super().log(name, value, *arguments, **options)
 
     def take_logged(self) -> dict[str, float]:
         logged, self._logged = self._logged, {}

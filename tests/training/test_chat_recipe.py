@@ -15,9 +15,12 @@ from pame import Responder
 from pame.config import Config, ModelConfig
 from pame.data_modules.hindsight import Hindsight
 from pame.dialogue import AXES, Dialogue, Turn
+from pame.encoding.chat_tree import ChatEncoder
+from pame.encoding.template import ChatTemplate
 from pame.encoding.tree import Branch
-from pame.personality.indicator import Indicator
+from pame.personality.indicator import Indicator, Prediction
 from pame.runs.settings import training_config
+from pame.training.prepare import prepare
 from support.faces import write_with_faces
 from support.files import read_lines
 from support.made_up import WORDS, every_reply, random_dialogues, write_corpus
@@ -99,6 +102,21 @@ def test_killed_lora_training_ends_identical_and_stores_only_what_it_trains(chat
         assert of_the_base
         assert all("lora_" in key for key in of_the_base)
         assert all(stored[key].any() for key in of_the_base)  # half of them started at zero
+
+
+def test_a_template_that_writes_the_date_gives_the_same_tokens_on_any_day(llama):
+    tokenizer = AutoTokenizer.from_pretrained(llama)
+    tokenizer.chat_template = "{{ strftime_now('%d %b %Y, %H:%M') }}" + TEMPLATE
+    assert ChatTemplate.of(tokenizer, "dated").opening.startswith("01 Jan 2026, 00:00<s>user")
+
+
+def test_a_second_stage_takes_the_recipe_and_a_job_fetches_its_base(chat, llama, corpus, caplog):
+    chat("trainer.max_steps=1")
+    config = training_config("finetune", str(corpus), [], ["init_from=run"])
+    assert (config.model.base, config.decode.guidance, config.hardware.pass_tokens) == (str(llama), 2, 1024)
+    with caplog.at_level("INFO", "pame"):
+        prepare(config)
+    assert f"{llama} is ready" in caplog.text
 
 
 def test_two_ranks_train_what_one_does(chat):
@@ -207,6 +225,19 @@ def test_a_control_that_told_something_in_training_steers(obedient):
     assert said[None] >= {"why?", "good luck!"}
 
 
+def test_guidance_leaves_a_guessed_persona_in_both_branches(obedient, monkeypatch):
+    monkeypatch.setattr(Prediction, "sure_letters", "F")
+    laid_out, branch_rows = [], ChatEncoder.branch_rows
+    monkeypatch.setattr(
+        ChatEncoder, "branch_rows", lambda *given: laid_out.append(given[2]) or branch_rows(*given)
+    )
+    Responder.load(obedient).reply([{"speaker": "A", "text": "red"}], intent="wishing")
+    assert [(controls.intent, controls.persona) for controls in laid_out[-2:]] == [
+        ("wishing", "F"),
+        (None, "F"),
+    ]
+
+
 def test_steering_is_measured_and_reported(pame, obedient):
     figures = json.loads(pame("evaluate", obedient, "--steering", "--contexts", "8"))
     written = read_lines(obedient / "test/steering/replies.jsonl")
@@ -263,6 +294,7 @@ def test_hindsight_labels_come_from_the_reply_and_are_dropped_at_their_rate():
 
 
 def test_the_demo_trains_talks_and_can_be_repeated(pame, llama):
+    pame("demo", "-c", "tiny", f"model.base={llama}", "trainer.max_steps=1", "decode.max_steps=2")
     printed = pame("demo", f"model.base={llama}", "trainer.max_steps=2", "decode.max_steps=4")
     assert (printed.count("\nPAME: "), printed.count("\nPAME, with ")) == (4, 4)
     assert record("checkpoints/demo/finetune")["steps"] == 2
