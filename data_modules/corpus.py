@@ -22,6 +22,7 @@ class Corpus(ABC):
     names_are_people = True  # a speaker's name means the same person in every dialogue
     one_party_replies = False  # and so can be a chat template's assistant
     split_is_drawn = False  # by a seed, when the corpus is read
+    heard_unasked = True  # its turns' `audio` is used even if `audio.encoder` is not set
 
     @property
     @abstractmethod
@@ -41,7 +42,7 @@ class Corpus(ABC):
         return None
 
     def shelf(self, split: str) -> str:
-        """The name under which the split's visual features are stored."""
+        """The name under which the split's features are stored."""
         return split
 
     def shelves(self) -> dict[str, list[Dialogue]]:

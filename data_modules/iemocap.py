@@ -46,6 +46,7 @@ class Iemocap(Corpus):
     name = "iemocap"
     media_hint = "The full release has them in Session1/dialog/avi/DivX and so on."
     split_is_drawn = True
+    heard_unasked = False
 
     def __init__(self, root: Path | None, classes: int = 6, split_seed: int = 0) -> None:
         if root is None:
@@ -117,11 +118,12 @@ class Iemocap(Corpus):
         untranscribed = [id for id in ratings if id not in spoken]
         problems = [f"{id} has a rating and no transcript, so it reads '{NO_WORDS}'." for id in untranscribed]
         problems += [f"{id} is transcribed twice; the first has the label." for id in codes if spoken[id] > 1]
-        unused = dict(codes)
+        unused, sound = dict(codes), folder / "wav" / f"{name}.wav"
         timed, start = [], -math.inf
         for where, fields in [*lines, *(ratings[id] for id in untranscribed)]:
             speaker, text = fields["speaker"] or fields["aside"], fields.get("text", "").strip() or NO_WORDS
             turn = make_turn(where, speaker, text, self.classes.get(unused.pop(fields["id"], "")))
+            turn = replace(turn, id=fields["id"] or None)
             if fields["start"]:  # otherwise it stays after the line above it
                 start, end = float(fields["start"]), float(fields["end"])
                 side = "left" if speaker == name[5] else "right"
@@ -129,6 +131,8 @@ class Iemocap(Corpus):
                     turn = replace(
                         turn, media=Media(folder / "avi" / "DivX" / f"{name}.avi", (start, end), side)
                     )
+                if end > start and sound.is_file():
+                    turn = replace(turn, audio=Media(sound, (start, end)))
             timed.append((start, turn))
         turns = [turn for _, turn in sorted(timed, key=lambda pair: pair[0])]
         return Recording(session, make_dialogue(str(transcript), name, turns), codes, problems)

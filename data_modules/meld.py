@@ -105,6 +105,6 @@ def _turn(split: str, row: Row, clips: Path | None) -> PlacedTurn:
     label = read_label(row, "Emotion", LABELS)
     turn = make_turn(row.where, row.cells["Speaker"], row.cells["Utterance"], label)
     dialogue, utterance = row.number("Dialogue_ID"), row.number("Utterance_ID")
-    if clips:
-        turn = replace(turn, media=Media(clip(clips, dialogue, utterance)))
+    media = Media(clip(clips, dialogue, utterance)) if clips else None
+    turn = replace(turn, media=media, id=f"dia{dialogue}_utt{utterance}")
     return PlacedTurn(row.where, f"{split}_dia{dialogue}", utterance, turn)

@@ -10,9 +10,11 @@ from lightning.pytorch import LightningDataModule
 from pame.config import Config, DataConfig
 from pame.data_modules.corpus import Corpus
 from pame.data_modules.loaders import ScoringLoader, TrainingLoader
-from pame.dialogue import TYPES, Controls, Dialogue
-from pame.encoding.tree import Branch, Pictures, Tree, TreeEncoder
+from pame.dialogue import TYPES, VISION, Controls, Dialogue
+from pame.encoding.tokens import NONE
+from pame.encoding.tree import Branch, Tree, TreeEncoder
 from pame.errors import UserError
+from pame.features.stream import Stream
 
 
 def training_dialogues(corpus: Corpus, config: Config) -> dict[str, list[Dialogue]]:
@@ -50,21 +52,37 @@ class DialogueDataModule(LightningDataModule):
         self,
         corpus: Corpus,
         splits: Mapping[str, Sequence[Dialogue]],
-        pictures: Mapping[str, Pictures],
+        streams: Mapping[str, Mapping[str, Stream]],
         encoder: TreeEncoder,
         config: Config,
-        hindsight: Callable[[Branch], Controls] = lambda _: Controls(),
+        hindsight: Callable[[Branch], Controls] | None = None,
+        labels_only: bool = False,
     ) -> None:
-        """`hindsight` gives the controls of the train split's replies."""
+        """`hindsight` gives the controls of the train split's replies.
+
+        With `labels_only` a split needs no reply, and beside an emotion encoder it gets none.
+        """
         super().__init__()
         self.corpus, self.config, self.encoder = corpus, config, encoder
-        self.splits, self.pictures = splits, pictures
+        self.splits, self.streams = splits, streams
+        self.skips_replies = labels_only and encoder.turn_tokenizer is not None
         self.trees: dict[str, list[Tree]] = {}
         for split, dialogues in splits.items():
-            encode = partial(encoder.encode, hindsight=hindsight) if split == "train" else encoder.encode
-            self.trees[split] = encode(dialogues, self._replies, pictures.get(split))
-            if not any(tree.branches for tree in self.trees[split]):
-                raise UserError(f"{corpus.name}: the {split} split has no reply. A dialogue needs two turns.")
+            encode = (
+                partial(encoder.encode, hindsight=hindsight)
+                if hindsight and split == "train"
+                else encoder.encode
+            )
+            self.trees[split] = encode(dialogues, self._replies, streams.get(split))
+            if labels_only and not any(label != NONE for tree in self.trees[split] for label in tree.labels):
+                raise UserError(
+                    f"{corpus.name}: the {split} split has no label, and optim.reply_weight is 0."
+                )
+            if not (labels_only or any(tree.branches for tree in self.trees[split])):
+                raise UserError(
+                    f"{corpus.name}: the {split} split has no reply. A dialogue needs two turns, unless a "
+                    "model learns only labels, with optim.reply_weight=0."
+                )
 
     def train_dataloader(self) -> TrainingLoader:
         assert self.trainer
@@ -79,20 +97,23 @@ class DialogueDataModule(LightningDataModule):
         """Validation dialogues from all over the split, each with a branch for its last reply alone."""
         dialogues = [dialogue for dialogue in self.splits["valid"] if self._replies(dialogue)]
         chosen = dialogues[:: max(1, len(dialogues) // max(1, count))][:count]
-        trees = self.encoder.encode(chosen, lambda d: self._replies(d)[-1:], self.pictures.get("valid"))
+        trees = self.encoder.encode(chosen, lambda d: self._replies(d)[-1:], self.streams.get("valid"))
         return [tree for tree in trees if tree.branches]
 
     def digest(self) -> str:
-        """Tells whether two runs, or two ranks, read the same tokens and labels."""
+        """Tells whether two runs, or two ranks, read the same tokens, labels and streams."""
         digest = hashlib.sha256()
         for tree in (tree for trees in self.trees.values() for tree in trees):
             digest.update(tree.rows.tobytes())
             digest.update(
                 repr(
-                    [(t.label, TYPES.index(t.personality.type), t.picture is None) for t in tree.turns]
+                    [(t.label, TYPES.index(t.personality.type), VISION not in t.streams) for t in tree.turns]
                 ).encode()
             )
+        for streams in self.streams.values():
+            for name in sorted(streams.keys() - {VISION}):
+                digest.update(repr([name, streams[name].digest, *streams[name].by_turn]).encode())
         return digest.hexdigest()[:16]
 
     def _replies(self, dialogue: Dialogue) -> list[int]:
-        return scored_replies(self.corpus, dialogue, self.config.data)
+        return [] if self.skips_replies else scored_replies(self.corpus, dialogue, self.config.data)

@@ -8,6 +8,7 @@ from pame.errors import UserError
 if TYPE_CHECKING:
     from pame.evaluation.evaluate import evaluate
     from pame.inference.conversation import Conversation
+    from pame.inference.labelling import Label
     from pame.inference.reply import Reply, Stream
     from pame.inference.responder import Responder
     from pame.rewriting.rewrite import Rewrite
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Conversation",
+    "Label",
     "Reply",
     "Responder",
     "Rewrite",
@@ -31,6 +33,7 @@ __all__ = [
 
 _MODULES = {
     "Conversation": "inference.conversation",
+    "Label": "inference.labelling",
     "Reply": "inference.reply",
     "Responder": "inference.responder",
     "Rewrite": "rewriting.rewrite",

@@ -17,6 +17,7 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from pame.dialogue import AUDIO, VISION
 from pame.errors import UserError, first_line, suggest
 
 STAGES = ("pretrain", "finetune", "empathy", "acts")
@@ -36,6 +37,10 @@ class ColumnsConfig:
     media_start: str = "media_start"
     media_end: str = "media_end"
     media_side: str = "media_side"
+    audio: str = "audio"
+    audio_start: str = "audio_start"
+    audio_end: str = "audio_end"
+    turn_id: str = "turn_id"
 
 
 @dataclass
@@ -53,6 +58,7 @@ class DataConfig:
     valid_share: float = 0.1
     test_share: float = 0.1
     columns: ColumnsConfig = field(default_factory=ColumnsConfig)
+    features: dict[str, str] = field(default_factory=dict)  # by stream: a file or folder, keyed by turn id
 
 
 @dataclass
@@ -68,12 +74,20 @@ class VisionConfig:
 
 
 @dataclass
+class AudioConfig:
+    encoder: str | None = None
+    segments: int = 4
+
+
+@dataclass
 class ModelConfig:
     base: str = "openai-community/gpt2"
     lora_rank: int | None = None
     chat_template: bool = False
     system_prompt: str | None = None
     control_dropout: float = 0.25
+    emotion_encoder: str | None = None
+    encoder_frozen: float = 0.0
     blocks: int = 24
     positions: int | None = None
     speakers: int = 16
@@ -83,6 +97,7 @@ class ModelConfig:
     visual_width: int = 768
     dropout: float = 0.1
     picture_dropout: float = 0.15
+    stream_dropout: float = 0.15
     indicator: str | None = None
     personality: bool = True
     personality_history: bool = False
@@ -90,6 +105,10 @@ class ModelConfig:
     vision: bool = True
     control_mask: bool = True
     residual: bool = True
+    without_streams: list[str] = field(default_factory=list)
+
+    def takes(self, stream: str) -> bool:
+        return stream not in self.without_streams and (stream != VISION or self.vision)
 
 
 # A run that starts from another has no choice in these.
@@ -110,6 +129,7 @@ class OptimConfig:
     lr: float = 1e-4
     word_lr: float = 2e-4
     new_lr: float = 5e-4
+    encoder_lr: float = 2e-5
     weight_decay: float = 0.01
     warmup: float = 0.06
     decay: bool = True
@@ -189,6 +209,7 @@ class Config:
     run: RunConfig = field(default_factory=RunConfig)
     data: DataConfig = field(default_factory=DataConfig)
     vision: VisionConfig = field(default_factory=VisionConfig)
+    audio: AudioConfig = field(default_factory=AudioConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     optim: OptimConfig = field(default_factory=OptimConfig)
     decode: DecodeConfig = field(default_factory=DecodeConfig)
@@ -199,6 +220,11 @@ class Config:
     trainer: dict[str, Any] = field(default_factory=dict)
     extra: dict[str, Any] = field(default_factory=dict)  # for a subclass of the training module
 
+    @property
+    def reads_media(self) -> bool:
+        """Whether training needs a corpus's clips."""
+        return self.model.takes(VISION) or (self.model.takes(AUDIO) and self.audio.encoder is not None)
+
 
 _RANGES = {
     (1, math.inf): """data.batch_size data.train_dialogues data.valid_dialogues vision.batch_size
@@ -207,12 +233,13 @@ _RANGES = {
         slurm.nodes slurm.cpus data.test_dialogues model.lora_rank decode.min_steps""",
     (0, math.inf): """optim.lr optim.word_lr optim.new_lr optim.weight_decay optim.reply_weight
         optim.emotion_weight wandb.samples slurm.gpus slurm.max_requeues decode.top_k
-        decode.no_repeat_ngram_size""",
+        decode.no_repeat_ngram_size optim.encoder_lr""",
     (0, 1): """data.valid_share data.test_share model.text_depth model.dropout model.picture_dropout
-        optim.warmup decode.top_p model.control_dropout decode.emotion_threshold""",
+        optim.warmup decode.top_p model.control_dropout decode.emotion_threshold model.encoder_frozen
+        model.stream_dropout""",
     (0.01, 100): "decode.temperature decode.repetition_penalty",
     (-10, 10): "decode.length_penalty",
-    (1, 64): "vision.frames decode.num_beams",
+    (1, 64): "vision.frames decode.num_beams audio.segments",
     (1, 16): "vision.grid decode.guidance",
     (1, 120): "wandb.timeout",
     (1, 65535): "slurm.save_seconds",
@@ -337,7 +364,7 @@ def _check_keys(source: str, settings: object, known: Mapping[str, Any], prefix:
             f"{source}: {prefix.rstrip('.') or 'a section'} holds keys, not the value {settings!r}."
         )
     for key, value in settings.items():
-        if prefix in ("trainer.", "extra."):
+        if prefix in ("trainer.", "extra.", "data.features."):
             continue  # Lightning's, which are checked against its Trainer, and the user's own
         if key not in known:
             name = prefix + next(iter(flatten({key: value})), str(key))

@@ -8,17 +8,26 @@ from pathlib import Path
 
 SPLITS = ("train", "valid", "test")
 SIDES = ("left", "right")
+VISION, AUDIO = "vision", "audio"  # the streams that PAME encodes itself
 AXES = ("EI", "SN", "TF", "JP")
 TYPES = tuple("".join(letters) for letters in product(*AXES))
 
 
 @dataclass(frozen=True)
 class Media:
-    """A clip or an image, or the part of one that shows a turn."""
+    """A clip, an image or a recording, or the part of one that holds a turn."""
 
     path: Path
     span: tuple[float, float] | None = None  # in seconds
     side: str | None = None  # one of SIDES: that half of the picture
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A turn's features that came inline, and not in a file."""
+
+    fp32: bytes = field(repr=False)
+    width: int
 
 
 @dataclass(frozen=True)
@@ -29,6 +38,9 @@ class Turn:
     media: Media | None = None
     personality: str | None = None  # one of TYPES, or some of its letters
     intent: str | None = None
+    audio: Media | None = None
+    features: Mapping[str, Path | Numbers] = field(default_factory=dict, hash=False)  # by stream
+    id: str | None = field(default=None, compare=False)  # the corpus's own, by which features are found
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ def plain_products(shape: Shape, tokens: int, projected: int) -> int:
 def tree_products(work: Workload, trees: Sequence[Tree], tokens: int, predicted: int) -> int:
     shape, square = work.shape, work.shape.hidden_size**2
     fusion, residual = shape.layer_weights + 2 * square, 2 * square
-    pictures = [turn.picture() for tree in trees for turn in tree.turns if turn.picture]
+    pictures = [read() for tree in trees for turn in tree.turns for read in turn.streams.values()]
     refine = sum(len(picture) * (picture.shape[1] * shape.hidden_size + 6 * square) for picture in pictures)
     return plain_products(shape, tokens, predicted) + tokens * fusion + predicted * residual + refine
 

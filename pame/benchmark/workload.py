@@ -24,7 +24,7 @@ from pame.config import Config
 from pame.data_modules.corpus import Corpus
 from pame.data_modules.module import scored_replies
 from pame.data_modules.sampler import count_tokens
-from pame.dialogue import Dialogue
+from pame.dialogue import VISION, Dialogue
 from pame.encoding.tokenizer import Tokenizer
 from pame.encoding.tree import Tree, TreeEncoder
 from pame.errors import UserError
@@ -72,7 +72,9 @@ def draw_workload(corpus: Corpus, config: Config, size: int) -> Workload:
     )
     features = (config.vision.frames * (1 + config.vision.grid**2), config.model.visual_width)
     picture = partial(torch.randn, features) if config.model.vision else None
-    trees = encoder.encode(dialogues, lambda d: scored_replies(corpus, d, config.data), lambda *_: picture)
+    trees = encoder.encode(
+        dialogues, lambda d: scored_replies(corpus, d, config.data), {VISION: lambda *_: picture}
+    )
     trees = [tree for tree in trees if tree.branches]
     if len(trees) < size:
         raise UserError(

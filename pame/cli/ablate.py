@@ -20,9 +20,7 @@ def ablate(
     overrides: Overrides = None,
     config: Configs = None,
     seeds: Annotated[str, typer.Option(help="Such as 0,1,2.")] = "0",
-    rows: Annotated[
-        str, typer.Option(help="`full` and configs, with commas. Default: the paper's six.")
-    ] = "",
+    rows: Annotated[str, typer.Option(help="`full`, configs and no_STREAM, with commas. Default: all.")] = "",
     split: Split = "test",
     folder: Annotated[
         Path | None, typer.Option("--dir", help="Default: checkpoints/DATASET-ablation.")

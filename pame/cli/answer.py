@@ -1,4 +1,4 @@
-"""The commands that answer dialogues: `pame generate`, `pame chat` and `pame serve`."""
+"""The commands that answer dialogues: `pame generate`, `pame label`, `pame chat` and `pame serve`."""
 
 import json
 import logging
@@ -65,6 +65,20 @@ def generate(
             yield from (result for result in rewrites if result.source.strip())
 
     check_answered(print_batches())
+
+
+@app.command()
+def label(
+    run: Model,
+    file: Annotated[Path, typer.Argument(help="Dialogues, in any layout that `generate` reads.")],
+    overrides: Overrides = None,
+) -> None:
+    """Name the emotion and the type of every turn in FILE, with probabilities, as JSON Lines."""
+    from pame.inference.generate import label
+    from pame.runs.saved_model import locate
+
+    for batch in label(locate(run), file, overrides or ()):
+        print(*(json.dumps(vars(one), ensure_ascii=False) for one in batch), sep="\n", flush=True)
 
 
 @app.command()

@@ -77,8 +77,8 @@ def prepare(dataset: Dataset, overrides: Overrides = None, config: Configs = Non
 def features(
     dataset: Dataset, overrides: Overrides = None, config: Configs = None, root: Root = None
 ) -> None:
-    """Encode the clips and images of DATASET into the feature store. Training does so too when it has to."""
-    from pame.data_modules.pictures import extract_corpus
+    """Encode the pictures and sound of DATASET into the feature store. Training does so when it has to."""
+    from pame.data_modules.streams import extract_corpus
     from pame.runs.settings import features_config
 
     settings = features_config(corpus_layers(dataset, root, config, overrides))
@@ -91,7 +91,7 @@ def evaluate(
     overrides: Overrides = None,
     split: Split = "test",
     shuffle: Annotated[
-        str | None, typer.Option(help="As a control, shuffle personality, pictures or emotion between turns.")
+        str | None, typer.Option(help="As a control, shuffle personality, emotion or a stream by name.")
     ] = None,
     steering: Annotated[
         bool, typer.Option("--steering", help="Instead, measure how often each control is obeyed.")

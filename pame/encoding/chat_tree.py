@@ -65,7 +65,10 @@ class ChatEncoder(TreeEncoder):
         self, dialogue: Dialogue, turns: Sequence[EncodedTurn], answered: Collection[int]
     ) -> tuple[list[Window], Callable[[Window], Trunk]]:
         template, named = self.template, self.habits.names_speakers
-        assistant = replier_of(dialogue, min(answered)) if answered and not named else None
+        other = next(
+            (turn.speaker for turn in dialogue.turns if turn.speaker != dialogue.turns[0].speaker), None
+        )
+        assistant = None if named else replier_of(dialogue, min(answered)) if answered else other
         system = dialogue.system or self.system_prompt
         root = [template.before_system, system, template.after_system] if system else [template.opening]
 

@@ -11,20 +11,18 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from torch import Tensor
 
 from pame.dialogue import Controls, Dialogue
 from pame.encoding.tokenizer import Tokenizer
 from pame.encoding.tokens import NONE, Role
+from pame.encoding.turn_text import TurnTokenizer
 from pame.encoding.windows import Window, cut_windows, longest_turn
 from pame.errors import UserError
+from pame.features.stream import Streams, Vectors
 from pame.personality.history import History
 from pame.personality.indicator import Indicator, Prediction
 from pame.personality.speakers import speaker_types
 
-# Reads a turn's [tokens, width] visual features. They stay on disk until a batch needs them.
-Picture = Callable[[], Tensor]
-Pictures = Callable[[Dialogue, int], Picture | None]
 Row = tuple[int, int, int, int, int, int]  # id, position, speaker, role, turn, target
 Trunk = list[list[tuple[int, Role]]]  # the tokens of each turn
 NEW_REPLIERS = ("PAME", "Listener")  # the first that the last speaker does not have
@@ -36,7 +34,7 @@ class EncodedTurn:
     speaker: int
     personality: Prediction
     label: int
-    picture: Picture | None
+    streams: dict[str, Vectors]
 
 
 @dataclass
@@ -72,6 +70,7 @@ class Tree:
     start: int  # the index, in the dialogue, of its first turn
     context: int  # how many of the first turns an earlier window has scored
     branches: list[Branch]
+    turn_rows: np.ndarray | None = None  # its turns for an emotion encoder
 
     @property
     def targets(self) -> int:
@@ -113,18 +112,21 @@ class TreeEncoder:
     speakers: int
     history: History | None = None
     draws_by_id: bool = False
+    turn_tokenizer: TurnTokenizer | None = None
 
     def encode(
         self,
         dialogues: Sequence[Dialogue],
         replies: Callable[[Dialogue], Collection[int]],
-        pictures: Pictures | None = None,
+        streams: Streams | None = None,
         asked: Counter[str] | None = None,
         hindsight: Callable[[Branch], Controls] = lambda _: Controls(),
+        every_turn: bool = False,
     ) -> list[Tree]:
         """Trees with a branch for each turn in `replies`. An index past the end asks for a new reply.
 
         Calls that share `asked` draw their random numbers as one call would. `hindsight` is for training.
+        Closing turns that are neither answered nor labelled are left out, unless `every_turn` is wanted.
         """
         ids = iter(self.tokenizer.encode([turn.text for dialogue in dialogues for turn in dialogue.turns]))
         trees: list[Tree] = []
@@ -132,16 +134,22 @@ class TreeEncoder:
         asked = Counter() if asked is None else asked
         for dialogue, types in zip(dialogues, known, strict=True):
             first = len(trees)
-            turns = list(self._turns(dialogue, ids, types, pictures))
+            turns = list(self._turns(dialogue, ids, types, streams or {}))
             answered = {reply - 1 for reply in replies(dialogue)}
             windows, trunk_of = self._plan(dialogue, turns, answered)
+            needed = [every_turn or n in answered or turn.label != NONE for n, turn in enumerate(turns)]
             for start, first_scored, stop in windows:
-                # Closing turns that are neither answered nor labelled would be read for nothing.
-                while stop > first_scored and stop - 1 not in answered and turns[stop - 1].label == NONE:
+                while stop > first_scored and not needed[stop - 1]:
                     stop -= 1
                 if stop > first_scored:
                     window = Window(start, first_scored, stop)
                     trees.append(self._tree(dialogue, turns, window, trunk_of(window), answered, hindsight))
+            if self.turn_tokenizer:
+                texts = self.turn_tokenizer.encode(dialogue)
+                for tree in trees[first:]:
+                    tree.turn_rows = self.turn_tokenizer.rows(
+                        texts[tree.start : tree.start + len(tree.turns)]
+                    )
             self._name_draws(dialogue, [branch for tree in trees[first:] for branch in tree.branches], asked)
         return trees
 
@@ -201,7 +209,7 @@ class TreeEncoder:
         dialogue: Dialogue,
         ids: Iterator[list[int]],
         types: Sequence[Prediction],
-        pictures: Pictures | None,
+        streams: Streams,
     ) -> Iterator[EncodedTurn]:
         numbers: dict[str, int] = {}
         for index, turn in enumerate(dialogue.turns):
@@ -217,7 +225,7 @@ class TreeEncoder:
                 speaker=numbers.setdefault(turn.speaker, len(numbers)),
                 personality=types[index],
                 label=NONE if turn.emotion is None else self.labels.index(turn.emotion),
-                picture=pictures(dialogue, index) if pictures else None,
+                streams={name: found for name, of in streams.items() if (found := of(dialogue, index))},
             )
 
     def _tree(

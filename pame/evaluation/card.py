@@ -9,9 +9,9 @@ from typing import Any
 
 import yaml
 
-from pame.config import Config, DecodeConfig, file_layers, flatten, merge
+from pame.config import Config, DecodeConfig, ModelConfig, file_layers, flatten, merge
 from pame.data_modules.terms import credit_and_terms
-from pame.dialogue import SPLITS
+from pame.dialogue import AUDIO, SPLITS, VISION
 from pame.errors import UserError
 from pame.evaluation.report.evaluation import METRICS, read_numbers
 from pame.evaluation.report.table import Cell, Table, to_markdown
@@ -85,18 +85,27 @@ def _card(run: Run, config: Config, manifest: Mapping[str, Any]) -> str:
 
 
 def _data(manifest: Mapping[str, Any]) -> Table:
-    settings, vision = manifest["settings"], manifest.get("vision")
+    settings, senses = manifest["settings"], manifest["senses"]
     start = "random weights" if settings["random_width"] else _without_folders(settings["base"])
+    verbs = {VISION: "sees pictures", AUDIO: "hears sound"}
+    encoders = {name: _without_folders(recipe["encoder"]) for name, recipe in senses["recipes"].items()}
+    streams = [
+        f"It {verbs[name]} through {encoders[name]}, which is not in this folder."
+        if name in verbs
+        else f"It takes the features '{name}', of {width} numbers."
+        for name, width in senses["widths"].items()
+        if ModelConfig(**settings).takes(name)
+    ]
     notes = [
         f"It began as {start}, and has {manifest['shape']['blocks']} blocks.",
         f"Emotions: {', '.join(manifest['labels']) or 'none'}.",
-        f"It sees pictures through {_without_folders(vision['encoder'])}, which is not in this folder."
-        if vision and settings["vision"]
-        else "It reads text alone.",
+        *(streams or ["It reads text alone."]),
         "Its personality indicator is the trainer's own."
         if settings["indicator"]
         else "The terms of the data behind PAME's personality indicator are not confirmed.",
     ]
+    if manifest["labels_only"]:
+        notes.append("Its last training taught it to label turns, and not to reply.")
     if settings["lora_rank"]:
         notes.append(
             f"This folder holds adapters of rank {settings['lora_rank']}, and needs that base unchanged."
@@ -109,13 +118,18 @@ def _data(manifest: Mapping[str, Any]) -> Table:
     if settings.get("personality_history"):
         notes.append("speakers.json holds the training speakers' names, with counts of their hashed words.")
     rows = [[*map(Cell, credit_and_terms(entry))] for entry in manifest["corpora"]]
-    if origin := manifest["backbone"]:
-        terms = (
-            f"Its card states the licence {origin['license']}."
-            if origin["license"]
-            else "See its publisher's."
-        )
-        rows.insert(0, [*map(Cell, (start, "The base model", terms))])
+    encoder = manifest["emotion_encoder"] and manifest["emotion_encoder"]["origin"]
+    for origin, name, role in (
+        (encoder, _without_folders(settings["emotion_encoder"]), "The emotion encoder"),
+        (manifest["backbone"], start, "The base model"),
+    ):
+        if origin:
+            terms = (
+                f"Its card states the licence {origin['license']}."
+                if origin["license"]
+                else "See its publisher's."
+            )
+            rows.insert(0, [*map(Cell, (name, role, terms))])
     caption = (
         "In the order of training. The terms of each corpus, and of the base model, bear on the weights."
     )

@@ -13,6 +13,7 @@ from lightning.pytorch import Callback
 from lightning.pytorch.loggers import Logger
 
 from pame.config import Config, flatten, listed, merge
+from pame.data_modules.attached import attached
 from pame.data_modules.corpora import open_corpus
 from pame.data_modules.corpus import Corpus, known_split
 from pame.data_modules.in_memory import (
@@ -25,28 +26,30 @@ from pame.data_modules.in_memory import (
 )
 from pame.data_modules.loaders import ScoringLoader
 from pame.data_modules.module import DialogueDataModule, scored_dialogues
-from pame.dialogue import Dialogue
+from pame.data_modules.streams import checked_own_stream
+from pame.dialogue import AUDIO, VISION, Dialogue
 from pame.distributed import ranks
 from pame.distributed.launch import SAME_FILES, all_ranks
 from pame.distributed.launchers import APART, launcher_layout
 from pame.distributed.trainer import lone_trainer, make_trainer, quiet_lightning
 from pame.encoding.tree import Branch, Tree
-from pame.errors import FEWER_FRAMES, SMALLER_BATCHES, UserError, curing_out_of_memory, suggest
+from pame.errors import SMALLER_BATCHES, UserError, curing_out_of_memory, suggest
 from pame.evaluation.card import write_card
 from pame.evaluation.metrics import place_of
 from pame.evaluation.module import EvaluationModule
 from pame.evaluation.shuffling import SIGNALS, NothingToShuffle, shuffle_inputs, why_absent
 from pame.evaluation.steering import measure_steering
-from pame.features.media import require_most, with_media
+from pame.features.media import require_most
+from pame.features.stream import Stream
 from pame.inference.loading import load_for_answering
-from pame.inference.pictures import model_store
+from pame.inference.perception import UNHEARD, Perception
 from pame.inference.reply import Reply, reply_row
 from pame.io.atomic import write_text
 from pame.io.paths import Name, with_home
 from pame.model.bundle import Bundle
 from pame.runs.held_out import require_held_out
 from pame.runs.run import Run
-from pame.runs.saved_model import read_manifest
+from pame.runs.saved_model import read_manifest, read_senses
 from pame.runs.settings import inference_config
 
 CONTEXTS = 100
@@ -76,13 +79,14 @@ def evaluate(
     """
     if (steering and shuffle) or (contexts != CONTEXTS and not steering) or contexts < 1:
         raise UserError("--steering goes without --shuffle, and --contexts, from 1, only with --steering.")
-    if shuffle not in (None, *SIGNALS):
-        raise UserError(f"--shuffle is '{shuffle}'. {suggest(str(shuffle), SIGNALS)}")
+    shuffle = "pictures" if shuffle == VISION else shuffle
     known_split(split)
     folder, (name, given) = with_home(run), read_data(data)
     settings += (f"data.name={json.dumps(name, ensure_ascii=False)}",) if name else ()
     config = inference_config(folder, settings)
-    read_manifest(folder)
+    signals = [*dict.fromkeys([*SIGNALS, AUDIO, *read_senses(read_manifest(folder)[1]).own])]
+    if shuffle not in (None, *signals):
+        raise UserError(f"--shuffle is '{shuffle}'. {suggest(str(shuffle), signals)}")
     if not Run(folder).record.exists() and not any(item.startswith("data.name=") for item in settings):
         raise UserError(f"{folder} is a model without its run. Name the corpus with data.name=DATASET.")
     job = _Evaluation(folder, config, split, shuffle, given, listed(callbacks), listed(loggers))
@@ -135,6 +139,8 @@ class _Evaluation:
     def steer(self, contexts: int) -> dict[str, Any]:
         trainer = lone_trainer("--steering", self.config.trainer)
         bundle, data = self._prepare(trainer.strategy.root_device)
+        if not any(tree.branches for tree in data.trees[self.split]):
+            raise UserError(f"--steering needs replies, and {self.folder} scores only labels.")
         with trainer.precision_plugin.forward_context(), curing_out_of_memory(SMALLER_BATCHES):
             return measure_steering(bundle, data, self.split, contexts, self.folder / self.split)
 
@@ -150,17 +156,35 @@ class _Evaluation:
         elif config.data.name == IN_MEMORY:
             corpus = saved_corpus(run.given_dialogues, config.data)
         else:
-            corpus = open_corpus(config.data, media=bundle.network.settings.vision)
+            corpus = open_corpus(
+                config.data, media=bundle.network.settings.vision or bundle.senses.hears_clips
+            )
         dialogues = scored_dialogues(corpus, split, config.data)
         require_held_out(run, split, dialogues)
-        if bundle.vision:
-            require_most(dialogues)
-        _warn_of_mismatches(self.folder, bundle, corpus, dialogues, config)
-        pictures = {}
-        if store := model_store(bundle, config.vision, any(with_media(dialogues))):
-            with closing(store), curing_out_of_memory(FEWER_FRAMES):
-                pictures[split] = store.pictures(corpus.name, corpus.shelf(split), dialogues)
-        return bundle, DialogueDataModule(corpus, {split: dialogues}, pictures, bundle.encoder, config)
+        _warn_of_mismatches(self.folder, bundle, corpus, config)
+        streams = {split: self._streams(bundle, corpus, dialogues)}
+        return bundle, DialogueDataModule(
+            corpus, {split: dialogues}, streams, bundle.encoder, config, labels_only=bundle.labels_only
+        )
+
+    def _streams(self, bundle: Bundle, corpus: Corpus, dialogues: Sequence[Dialogue]) -> dict[str, Stream]:
+        with closing(Perception(bundle, self.config)) as perception:
+            for store in perception.stores.values():
+                require_most(dialogues, store.sense)
+            for note in perception.unperceived(dialogues):
+                if corpus.heard_unasked or note != UNHEARD:
+                    log.warning("%s", note)
+            for name in attached(self.config.data).keys() - bundle.senses.widths.keys():
+                if bundle.network.settings.takes(name):
+                    raise UserError(f"data.features.{name}: the model was not trained with it. Leave it out.")
+            streams = {
+                name: checked_own_stream(name, corpus, self.split, dialogues, self.config.data, width)
+                for name, width in perception.own.items()
+            } | perception.stored(corpus.name, corpus.shelf(self.split), dialogues)
+        for name in (name for name, stream in streams.items() if not stream.by_turn):
+            what, hint = ("pictures", corpus.media_hint) if name == VISION else (name, "")
+            log.warning("Warning: the model was trained with %s, and is scored without. %s", what, hint)
+        return streams
 
     def _log(self, figures: dict[str, Any]) -> None:
         flat = flatten(figures, f"{self.split}_")
@@ -190,13 +214,7 @@ def _write(folder: Path, module: EvaluationModule, dialogues: Sequence[Dialogue]
     write_text(folder / "metrics.json", json.dumps(module.figures, indent=2) + "\n")
 
 
-def _warn_of_mismatches(
-    folder: Path, bundle: Bundle, corpus: Corpus, dialogues: Sequence[Dialogue], config: Config
-) -> None:
-    if bundle.vision and not any(with_media(dialogues)):
-        log.warning(
-            "Warning: the model was trained with pictures, and is scored without. %s", corpus.media_hint
-        )
+def _warn_of_mismatches(folder: Path, bundle: Bundle, corpus: Corpus, config: Config) -> None:
     if corpus.labels and (extra := set(bundle.network.labels) - set(corpus.labels)):
         log.warning(
             "Warning: the corpus lacks %s, so they count as wrong.", ", ".join(map(repr, sorted(extra)))

@@ -50,7 +50,7 @@ def values(measures: Mapping[str, Measure]) -> Figures:
 
 def loss_figures(entries: Sequence[ReplyEntry]) -> Figures:
     loss, subwords = math.fsum(e.loss for e in entries), sum(e.subwords for e in entries)
-    mean: Figures = {"reply_loss": loss / subwords if entries else math.nan}
+    mean: Figures = {"reply_loss": loss / subwords if entries else None}
     return mean | values(loss_measures(entries)) | {"replies": len(entries)}
 
 

@@ -65,4 +65,4 @@ class EvaluationModule(LightningModule):
 def _figures(tally: Tally) -> Figures:
     replies = [reply for _, reply in tally.replies]
     seen = {"with_picture": sum(reply.with_picture for reply in replies)}
-    return tally.figures() | distinct_figures([reply.text for reply in replies]) | seen
+    return tally.figures() | (distinct_figures([reply.text for reply in replies]) if replies else {}) | seen

@@ -4,11 +4,12 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
+from pame.dialogue import VISION
 from pame.encoding.tree import EncodedTurn, Tree
 from pame.errors import SharedError
 from pame.model.bundle import Bundle
 
-SIGNALS = ("personality", "pictures", "emotion")
+SIGNALS = ("personality", "pictures", "emotion")  # and any stream, by its name
 UNCHANGED = "Shuffling {} changed no input, so there is nothing to compare."
 
 Key = TypeVar("Key", bound=str | int)
@@ -31,14 +32,22 @@ def why_absent(signal: str, bundle: Bundle, trees: Sequence[Tree]) -> str:
         return "the model was trained without personality"
     if signal == "emotion" and not bundle.network.labels:
         return "the model has no emotion labels"
-    if signal == "pictures" and not any(turn.picture for turn in _turns(trees)):
-        return "the model sees no picture in this split"
+    if (stream := _stream(signal)) and not any(stream in turn.streams for turn in _turns(trees)):
+        return (
+            f"the model {'sees no picture' if stream == VISION else f'perceives no {stream}'} in this split"
+        )
+    if (
+        not stream
+        and not any(tree.branches for tree in trees)
+        and (signal == "emotion" or bundle.skips_generator)
+    ):
+        return "it reaches only replies, and none is scored"
     return ""
 
 
 def shuffle_inputs(signal: str, bundle: Bundle, trees: Sequence[Tree], seed: int) -> None:
-    """In place. Pictures move among the turns that have one. Emotions are not inputs, but predicted."""
-    turns, settings = _turns(trees), bundle.network.settings
+    """In place. A stream moves among the turns that have it. Emotions are not inputs, but predicted."""
+    turns, settings, stream = _turns(trees), bundle.network.settings, _stream(signal)
 
     def inputs() -> list[object]:
         guesses = [turn.personality for turn in turns]
@@ -49,18 +58,22 @@ def shuffle_inputs(signal: str, bundle: Bundle, trees: Sequence[Tree], seed: int
             if settings.personality_mixture
             else "type"
         )
-        return [*(getattr(guess, read) for guess in guesses), *(turn.picture for turn in turns)]
+        return [*(getattr(guess, read) for guess in guesses), *(turn.streams.get(stream) for turn in turns)]
 
     before = inputs()
     if signal == "personality":
         for number, guess in shuffled({n: turn.personality for n, turn in enumerate(turns)}, seed).items():
             turns[number].personality = guess
-    if signal == "pictures":
-        pictures = {number: turn.picture for number, turn in enumerate(turns) if turn.picture}
-        for number, picture in shuffled(pictures, seed).items():
-            turns[number].picture = picture
+    having = {number: turn.streams[stream] for number, turn in enumerate(turns) if stream in turn.streams}
+    for number, vectors in shuffled(having, seed).items():
+        turns[number].streams[stream] = vectors
     if signal != "emotion" and inputs() == before:
         raise NothingToShuffle(UNCHANGED.format(signal))
+
+
+def _stream(signal: str) -> str:
+    """Empty if it is none."""
+    return VISION if signal == "pictures" else "" if signal in SIGNALS else signal
 
 
 def _turns(trees: Sequence[Tree]) -> list[EncodedTurn]:

@@ -83,7 +83,7 @@ def _contexts(data: DialogueDataModule, split: str, count: int) -> list[Tree]:
     }
     chosen = {id: [rng.choice(replies[id])] for id in rng.sample(list(replies), min(count, len(replies)))}
     dialogues = [dialogue for dialogue in data.splits[split] if dialogue.id in chosen]
-    trees = data.encoder.encode(dialogues, lambda dialogue: chosen[dialogue.id], data.pictures.get(split))
+    trees = data.encoder.encode(dialogues, lambda dialogue: chosen[dialogue.id], data.streams.get(split))
     return [tree for tree in trees if tree.branches]
 
 

@@ -4,19 +4,24 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import logsumexp
+
 from pame.encoding.tokens import NONE
 from pame.encoding.tree import Branch
 from pame.evaluation.ledger import LabelEntry, Ledger, ReplyEntry
 from pame.evaluation.metrics import Figures, label_measures, loss_figures, values
 from pame.inference.answering import Answering
 from pame.inference.reply import Reply
-from pame.model.network import emotion_losses
+
+PRIOR = 0.5  # the deviation of a log temperature, before any label is seen
 
 
 @dataclass
 class Tally:
     ledger: Ledger = field(default_factory=Ledger)
-    emotion_losses: list[float] = field(default_factory=list)
+    margins: list[list[float]] = field(default_factory=list)  # each label's logit, less the right one's
     replies: list[tuple[Branch, Reply]] = field(default_factory=list)
 
     def score(self, answering: Answering) -> None:
@@ -28,7 +33,8 @@ class Tally:
             self.ledger.replies.append(entry)
         if not names:
             return
-        self.emotion_losses += emotion_losses(logits, batch.label).tolist()
+        labelled = batch.label != NONE
+        self.margins += (logits[labelled] - logits[labelled].gather(1, batch.label[labelled, None])).tolist()
         labels = zip(batch.places, batch.label.tolist(), logits.argmax(1).tolist(), strict=True)
         self.ledger.labels += [
             LabelEntry(f"{dialogue}:{index}", dialogue, names[gold], names[predicted])
@@ -42,7 +48,7 @@ class Tally:
         for part in parts:
             whole.ledger.replies += part.ledger.replies
             whole.ledger.labels += part.ledger.labels
-            whole.emotion_losses += part.emotion_losses
+            whole.margins += part.margins
             whole.replies += part.replies
         return whole
 
@@ -50,5 +56,19 @@ class Tally:
         figures = loss_figures(self.ledger.replies) | {"labelled": len(labels := self.ledger.labels)}
         if not labels:
             return figures | dict.fromkeys(["emotion_loss", "emotion_accuracy", "emotion_weighted_f1"])
-        figures["emotion_loss"] = math.fsum(self.emotion_losses) / len(labels)
+        figures["emotion_loss"] = self._emotion_loss(1)
         return figures | values(label_measures(labels))
+
+    def calibration(self) -> tuple[float, float]:
+        """The temperature that fits the labels best, and their loss under it. Few labels move it little."""
+        if not (self.margins and math.isfinite(self._emotion_loss(1))):
+            return 1.0, self._emotion_loss(1) if self.margins else 0.0
+
+        def cost(log: float) -> float:
+            return len(self.margins) * self._emotion_loss(math.exp(log)) + (log / PRIOR) ** 2 / 2
+
+        temperature = round(math.exp(minimize_scalar(cost, bounds=(-3, 3), method="bounded").x), 3)
+        return temperature, self._emotion_loss(temperature)
+
+    def _emotion_loss(self, temperature: float) -> float:
+        return math.fsum(logsumexp(np.array(self.margins) / temperature, axis=1)) / len(self.margins)

@@ -4,22 +4,23 @@ import os
 import sys
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 from tqdm import tqdm
 
 from pame.dialogue import Media
-from pame.features.encoder import Encoder
-from pame.features.frames import Unreadable, read_frames
+from pame.features.encoder import Encoder, Unreadable
 from pame.features.shards import Shards
 
 SHARD_TURNS = 128
 SHARD_SECONDS = 10.0  # about the most work that a kill loses
 MOST_WORKERS = 16
+
+Read = Callable[[Media, int], list[Any]]  # so many frames of a file
 
 
 class Decoded(NamedTuple):
@@ -28,13 +29,18 @@ class Decoded(NamedTuple):
 
 
 def extract(
-    wanted: Mapping[str, Media], encoder: Encoder, store: Shards, batch_size: int, workers: int | None = None
+    wanted: Mapping[str, Media],
+    read: Read,
+    encoder: Encoder,
+    store: Shards,
+    batch_size: int,
+    workers: int | None = None,
 ) -> dict[str, str]:
-    """Shards the features of each of `wanted` under its name. Returns why, for those that gave no picture."""
+    """Shards the features of each of `wanted` under its name. Returns why, for those that gave none."""
     failures: dict[str, str] = {}
     gathered: dict[str, Tensor] = {}
     saved = time.monotonic()
-    decoded = _decode(wanted, encoder, store.recipe.frames, workers or _cores(), batch_size, failures)
+    decoded = _decode(wanted, read, encoder, store.recipe.frames, workers or _cores(), batch_size, failures)
     try:
         for batch in _batches(decoded, batch_size):
             features = encoder.encode([frame for turn in batch for frame in turn.frames], store.recipe.grid)
@@ -51,6 +57,7 @@ def extract(
 
 def _decode(
     wanted: Mapping[str, Media],
+    read: Read,
     encoder: Encoder,
     count: int,
     workers: int,
@@ -58,7 +65,7 @@ def _decode(
     failures: dict[str, str],
 ) -> Iterator[Decoded]:
     def work(media: Media) -> list[np.ndarray]:
-        return [encoder.prepare(frame) for frame in read_frames(media, count)]
+        return [encoder.prepare(frame) for frame in read(media, count)]
 
     waiting = iter(wanted.values())
     ahead: deque[Future[list[np.ndarray]]] = deque()

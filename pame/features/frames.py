@@ -11,6 +11,7 @@ from av.video import VideoFrame, VideoStream
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from pame.dialogue import Media
+from pame.features.encoder import Unreadable
 
 MAX_PIXELS = 80_000_000
 STILL_FORMATS = ("AVIF", "BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP")  # all else is read as video
@@ -18,10 +19,6 @@ SEEK_BEYOND = 2.0  # seconds; a nearer frame is reached sooner by decoding on
 CUT_BEYOND = 0.5  # seconds by which a whole clip's frames may end before its stated length
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is lower
-
-
-class Unreadable(Exception):
-    """The file gives no picture. The message says why."""
 
 
 def read_frames(media: Media | Image.Image, count: int) -> list[Image.Image]:

@@ -14,14 +14,14 @@ from PIL import Image
 from torch import Tensor
 
 from pame.errors import UserError
-from pame.features.encoder import Encoder
+from pame.features.encoder import VisionEncoder
 
 DEFAULT = "base"  # LAVIS's name for its released weights, which it downloads itself
 SIZE = 224
 WORKER = Path(__file__).with_name("lavis_worker.py")
 
 
-class LavisEncoder(Encoder):
+class LavisEncoder(VisionEncoder):
     """Starts LAVIS on first use, so features that are already stored need no LAVIS."""
 
     def __init__(self, name: str, python: str) -> None:

@@ -1,21 +1,45 @@
-"""What can be told about turns' clips and images without decoding them."""
+"""What can be told about turns' clips, images and recordings without decoding them."""
 
 import hashlib
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pame.dialogue import Dialogue, Media
+from pame.dialogue import AUDIO, VISION, Dialogue, Media, Turn
 from pame.errors import UserError
 
 SAMPLE_BYTES = 4096
+IMAGE_SUFFIXES = (".avif", ".bmp", ".gif", ".heic", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp")
 
 
-def with_media(dialogues: Sequence[Dialogue]) -> Iterator[tuple[Dialogue, int, Media]]:
+@dataclass(frozen=True)
+class Sense:
+    """Where a stream that PAME encodes comes from, and the words for it."""
+
+    stream: str
+    of: Callable[[Turn], Media | None]
+    files: str
+    gives: str
+
+
+def _own_or_clips(turn: Turn) -> Media | None:
+    is_clip = turn.media and turn.media.path.suffix.lower() not in IMAGE_SUFFIXES
+    return turn.audio or (replace(turn.media, side=None) if turn.media and is_clip else None)
+
+
+PICTURES = Sense(VISION, lambda turn: turn.media, "clips or images", "picture")
+RECORDINGS = Sense(AUDIO, lambda turn: turn.audio, "recordings", "sound")
+ALL_SOUND = Sense(AUDIO, _own_or_clips, "recordings or clips", "sound")
+
+
+def with_media(
+    dialogues: Sequence[Dialogue], sense: Sense = PICTURES
+) -> Iterator[tuple[Dialogue, int, Media]]:
     for dialogue in dialogues:
         for index, turn in enumerate(dialogue.turns):
-            if turn.media:
-                yield dialogue, index, turn.media
+            if media := sense.of(turn):
+                yield dialogue, index, media
 
 
 def absence(path: Path) -> str:
@@ -30,17 +54,17 @@ def describe(dialogue: Dialogue, index: int, media: Media, cause: str) -> str:
     return f"{media.path} (dialogue {dialogue.id}, turn {index + 1}): {cause}"
 
 
-def require_most(dialogues: Sequence[Dialogue]) -> None:
+def require_most(dialogues: Sequence[Dialogue], sense: Sense = PICTURES) -> None:
     """A few lost clips are normal. When most are lost, the path is wrong."""
-    paths = [media.path for _, _, media in with_media(dialogues)]
+    paths = [media.path for _, _, media in with_media(dialogues, sense)]
     missing = [path for path in paths if absence(path) == "missing"]
     if 2 * len(missing) > len(paths):
         folder = statistics.mode(path.parent for path in missing)
         example = next(path.name for path in missing if path.parent == folder)
         raise UserError(
-            f"{len(missing):,} of {len(paths):,} clips or images are missing, such as {example}. "
+            f"{len(missing):,} of {len(paths):,} {sense.files} are missing, such as {example}. "
             f"PAME looked in {folder}. Put them there, or correct their paths. "
-            "Only a model that is trained with `-c no_vision` needs none."
+            f"Only a model that is trained with `-c no_{sense.stream}` needs none."
         )
 
 

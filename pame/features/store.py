@@ -1,62 +1,68 @@
-"""Dialogues -> their stored pictures, making the features that the store lacks."""
+"""Dialogues -> their stored pictures or sounds, making the features that the store lacks."""
 
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cache, cached_property, partial
+from typing import Any
 
 from torch import Tensor
 
-from pame.config import VisionConfig
+from pame.config import AudioConfig, VisionConfig
 from pame.dialogue import Dialogue, Media
 from pame.errors import UserError
-from pame.features import lavis_encoder, transformers_encoder
-from pame.features.encoder import Encoder, Recipe
+from pame.features import lavis_encoder, sound_encoder, transformers_encoder
+from pame.features.encoder import Encoder, Recipe, Unreadable
 from pame.features.extract import extract
-from pame.features.frames import Unreadable, read_frames
-from pame.features.media import absence, describe, fingerprint, with_media
+from pame.features.frames import read_frames
+from pame.features.media import (
+    ALL_SOUND,
+    PICTURES,
+    RECORDINGS,
+    Sense,
+    absence,
+    describe,
+    fingerprint,
+    with_media,
+)
 from pame.features.shards import Shards
+from pame.features.sound import read_sound
+from pame.features.stream import Stream
 from pame.io.cache import cache_folder, sole_writer
 from pame.io.paths import with_home
 
 log = logging.getLogger(__name__)
 
-Picture = Callable[[], Tensor]  # reads one turn's [visual tokens, width]
 
+class FeatureStore(ABC):
+    """With `trained_with`, an encoder is loaded only if features are lacking, and must be that one."""
 
-@dataclass
-class StoredPictures:
-    """A split's pictures. Calling it gives a turn's, if the turn has one."""
+    sense: Sense
+    backend: str
+    name: str  # of the encoder
+    shape: tuple[int, int]  # a new recipe's frames and grid
 
-    by_turn: dict[tuple[str, int], Picture] = field(default_factory=dict)
-    problems: list[str] = field(default_factory=list)
-    encoded: int = 0  # how many were not in the store before
-
-    def __call__(self, dialogue: Dialogue, index: int) -> Picture | None:
-        return self.by_turn.get((dialogue.id, index))
-
-
-class FeatureStore:
-    def __init__(self, settings: VisionConfig, trained_with: Recipe | None = None) -> None:
-        """With `trained_with`, an encoder is loaded only if features are lacking, and must be that one."""
+    def __init__(self, settings: VisionConfig, trained_with: Recipe | None) -> None:
         self.settings, self.trained_with = settings, trained_with
         self.root = with_home(settings.store) if settings.store else cache_folder("features")
         self.shards = cache(partial(Shards, self.root))  # listing them reads the head of each
-        self.backend = trained_with.backend if trained_with else settings.backend
-        default = lavis_encoder.DEFAULT if self.backend == "lavis" else transformers_encoder.DEFAULT
-        self.name = settings.encoder or (trained_with.encoder if trained_with else default)
+        self._lock = threading.Lock()  # LAVIS's worker takes one request at a time
+
+    @abstractmethod
+    def read(self, media: Media, count: int) -> list[Any]:
+        """Frames, or `Unreadable`."""
+
+    @abstractmethod
+    def load_encoder(self) -> Encoder: ...
 
     @cached_property
     def encoder(self) -> Encoder:
-        encoder: Encoder
-        if self.backend == "lavis":
-            encoder = lavis_encoder.LavisEncoder(self.name, self.settings.lavis_python)
-        else:
-            encoder = transformers_encoder.TransformersEncoder(self.name)
+        encoder, stream = self.load_encoder(), self.sense.stream
         if self.trained_with and encoder.digest != self.trained_with.digest:
             raise UserError(
-                f"'{self.name}' has other weights or preprocessing than the vision encoder that this model "
-                f"was trained with, '{self.trained_with.encoder}'. Set vision.encoder to a copy of that one."
+                f"'{self.name}' has other weights or preprocessing than the {stream} encoder that this model "
+                f"was trained with, '{self.trained_with.encoder}'. Set {stream}.encoder to a copy of it."
             )
         return encoder
 
@@ -64,14 +70,20 @@ class FeatureStore:
     def recipe(self) -> Recipe:
         if self.trained_with and self.name == self.trained_with.encoder:
             return self.trained_with
-        shape = self.trained_with or self.settings
-        return Recipe(self.backend, self.name, self.encoder.digest, shape.frames, shape.grid)
+        shape = (self.trained_with.frames, self.trained_with.grid) if self.trained_with else self.shape
+        return Recipe(self.backend, self.name, self.encoder.digest, *shape)
 
-    def pictures(self, corpus: str, split: str, dialogues: Sequence[Dialogue]) -> StoredPictures:
-        """A turn whose file gives no picture is left without one, and named in a warning."""
-        turns = list(with_media(dialogues))
+    def encode(self, frames: Sequence[Any]) -> Tensor:
+        """One turn's [vectors, width], with nothing written to disk."""
+        with self._lock:
+            features = self.encoder.encode([*map(self.encoder.prepare, frames)], self.recipe.grid)
+        return self.recipe.tokens(features)
+
+    def stream(self, corpus: str, split: str, dialogues: Sequence[Dialogue], quiet: bool = False) -> Stream:
+        """A turn whose file gives nothing is left without, and named in a warning."""
+        turns = list(with_media(dialogues, self.sense))
         if not turns:
-            return StoredPictures()
+            return Stream()
         names, causes = [], {}
         for dialogue, index, media in turns:
             name, cause = _name(dialogue, index, media)
@@ -83,18 +95,17 @@ class FeatureStore:
             n: turn[2] for n, turn in zip(names, turns, strict=True) if n not in shards and n not in causes
         }
         # A corrupt file is always lacking, and must not call for an encoder or a store that can be written.
-        needed = any(_decodes(name, media, causes, self.recipe.frames) for name, media in lacking.items())
-        result = StoredPictures(encoded=self._fill(shards, lacking, causes) if needed else 0)
+        needed = any(self._decodes(name, media, causes) for name, media in lacking.items())
+        result = Stream(encoded=self._fill(shards, lacking, causes) if needed else 0)
         for name, (dialogue, index, media) in zip(names, turns, strict=True):
             if name in shards:
                 result.by_turn[dialogue.id, index] = partial(shards.read, name)
             else:
                 result.problems.append(describe(dialogue, index, media, causes[name]))
-                log.warning("Text-only: %s", result.problems[-1])
-        total = sum(len(dialogue.turns) for dialogue in dialogues)
-        log.info(
-            "%s, %s: %s of %s turns have a picture.", corpus, split, f"{len(result.by_turn):,}", f"{total:,}"
-        )
+                log.warning("No %s: %s", self.sense.gives, result.problems[-1])
+        if not quiet:
+            counts = f"{len(result.by_turn):,} of {sum(len(dialogue.turns) for dialogue in dialogues):,}"
+            log.info("%s, %s: %s turns have a %s.", corpus, split, counts, self.sense.gives)
         return result
 
     def _fill(self, shards: Shards, lacking: dict[str, Media], causes: dict[str, str]) -> int:
@@ -104,7 +115,7 @@ class FeatureStore:
             if wanted:
                 log.info("Encoding %s turns with %s into %s.", f"{len(wanted):,}", self.name, shards.folder)
                 causes |= extract(
-                    wanted, self.encoder, shards, self.settings.batch_size, self.settings.workers
+                    wanted, self.read, self.encoder, shards, self.settings.batch_size, self.settings.workers
                 )
         return sum(name in shards for name in wanted)
 
@@ -113,13 +124,54 @@ class FeatureStore:
         if "encoder" in vars(self):
             vars(self).pop("encoder").close()
 
+    def _decodes(self, name: str, media: Media, causes: dict[str, str]) -> bool:
+        try:
+            return bool(self.read(media, self.recipe.frames))
+        except Unreadable as error:
+            causes[name] = str(error)
+            return False
 
-def _decodes(name: str, media: Media, causes: dict[str, str], frames: int) -> bool:
-    try:
-        return bool(read_frames(media, frames))
-    except Unreadable as error:
-        causes[name] = str(error)
-        return False
+
+class PictureStore(FeatureStore):
+    def __init__(self, settings: VisionConfig, trained_with: Recipe | None = None) -> None:
+        super().__init__(settings, trained_with)
+        self.sense, self.shape = PICTURES, (settings.frames, settings.grid)
+        self.backend = trained_with.backend if trained_with else settings.backend
+        default = lavis_encoder.DEFAULT if self.backend == "lavis" else transformers_encoder.DEFAULT
+        self.name = settings.encoder or (trained_with.encoder if trained_with else default)
+
+    def read(self, media: Media, count: int) -> list[Any]:
+        return read_frames(media, count)
+
+    def load_encoder(self) -> Encoder:
+        if self.backend == "lavis":
+            return lavis_encoder.LavisEncoder(self.name, self.settings.lavis_python)
+        return transformers_encoder.TransformersEncoder(self.name)
+
+
+class SoundStore(FeatureStore):
+    """It lies with the pictures' store, and takes its workers."""
+
+    def __init__(
+        self,
+        settings: VisionConfig,
+        audio: AudioConfig,
+        hears_clips: bool,
+        trained_with: Recipe | None = None,
+    ) -> None:
+        super().__init__(settings, trained_with)
+        self.sense, self.shape, self.backend = (
+            ALL_SOUND if hears_clips else RECORDINGS,
+            (1, audio.segments),
+            "sound",
+        )
+        self.name = audio.encoder or (trained_with.encoder if trained_with else sound_encoder.DEFAULT)
+
+    def read(self, media: Media, count: int) -> list[Any]:
+        return [read_sound(media)]
+
+    def load_encoder(self) -> Encoder:
+        return sound_encoder.SoundEncoder(self.name)
 
 
 def _name(dialogue: Dialogue, index: int, media: Media) -> tuple[str, str]:

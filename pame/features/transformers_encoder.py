@@ -1,8 +1,5 @@
 """BLIP's vision tower, or any model like ViT, through Hugging Face transformers."""
 
-import hashlib
-import json
-
 import numpy as np
 import torch
 import transformers
@@ -12,7 +9,7 @@ from transformers.image_processing_base import ImageProcessingMixin
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from pame.errors import UserError
-from pame.features.encoder import Encoder
+from pame.features.encoder import VisionEncoder, weights_digest
 from pame.io.hub import load_model, loading
 
 DEFAULT = "Salesforce/blip-image-captioning-base"
@@ -21,7 +18,7 @@ _EXAMPLE = "facebook/dinov2-small"
 _CURE = f"Set vision.encoder to a folder with a whole copy of it, or to another model such as {_EXAMPLE}."
 
 
-class TransformersEncoder(Encoder):
+class TransformersEncoder(VisionEncoder):
     def __init__(self, name: str) -> None:
         self.name = name
         with loading("vision encoder", name, _CURE) as source:
@@ -29,11 +26,8 @@ class TransformersEncoder(Encoder):
             # Pillow's, even beside torchvision, whose resizing gives other pixels.
             self.processor = AutoImageProcessor.from_pretrained(source, backend="pil")
             preprocessing = ImageProcessingMixin.get_image_processor_dict(source)[0]
-        # A sum of bit patterns is exact, and survives the library's renaming and fusing of weights.
         used = (weight for key, weight in self.tower.named_parameters() if not key.startswith("pooler."))
-        total = sum(int(weight.detach().view(torch.int32).sum()) for weight in used)
-        identity = json.dumps([total, preprocessing], sort_keys=True)
-        self.digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
+        self.digest = weights_digest(used, preprocessing)
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
     def prepare(self, frame: Image.Image) -> np.ndarray:

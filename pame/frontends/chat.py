@@ -9,7 +9,7 @@ from pame.dialogue import Media
 from pame.errors import UserError, suggest
 from pame.frontends.caution import CAUTION
 from pame.inference.engine import Options
-from pame.inference.pictures import TEXT_ONLY, frames_of
+from pame.inference.perception import TEXT_ONLY, frames_of
 from pame.inference.question import known_type
 from pame.inference.reply import Reply
 from pame.inference.responder import Responder

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pame.config import DecodeConfig
-from pame.dialogue import Controls
+from pame.dialogue import VISION, Controls
 from pame.encoding.batch import Batch, collate
 from pame.encoding.tokens import NONE, Tokens
 from pame.encoding.tree import Tree
@@ -41,7 +41,7 @@ class Answering:
         self.context, self.emotion_logits = cache.prefill(network, batch) if cache else network.prefill(batch)
         # Counted from the end, as turns that were in the cache have no logits.
         answered = [branch.turn - len(batch.turns) for branch in batch.branches]
-        self.emotion_chances: list[list[float]] = self.emotion_logits[answered].softmax(1).tolist()
+        self.emotion_chances = bundle.emotion_chances(self.emotion_logits[answered])
 
     def controls(self) -> list[Controls]:
         """What each reply is written under."""
@@ -131,7 +131,8 @@ class Answering:
                 personality=turn.personality.type,
                 emotion_probabilities=dict(zip(network.labels, chances, strict=True)),
                 personality_probabilities=turn.personality.probabilities,
-                with_picture=network.settings.vision and turn.picture is not None,
+                with_picture=network.settings.takes(VISION) and VISION in turn.streams,
+                streams=tuple(sorted(filter(network.settings.takes, turn.streams))),
                 controls={name: value for name, value in asdict(controls).items() if value}
                 | {"replier": branch.replier},
             )

@@ -76,6 +76,13 @@ def warn_of_unread_prompts(bundle: Bundle, has_prompts: bool) -> None:
         log.warning(_UNREAD, "system prompt")
 
 
+def warn_if_labels_only(bundle: Bundle) -> None:
+    if bundle.labels_only:
+        log.warning(
+            "Warning: this model's last training taught it no replies. `pame label` is what it is for."
+        )
+
+
 def _label(where: str, key: str, asked: Mapping[str, object], labels: Sequence[str]) -> str | None:
     if key not in asked:
         return None

@@ -13,7 +13,7 @@ from pame.inference.reply import Reply, Stream
 from pame.inference.saving import append_dialogue
 from pame.inference.trunk_cache import TrunkCache
 from pame.io.dialogues import dialogue_to_json
-from pame.io.paths import with_home
+from pame.io.paths import Name, with_home
 from pame.io.text import clean_text
 
 USER = "User"
@@ -40,17 +40,31 @@ class Conversation:
             self._keys = {"system": question.dialogue.system, **question.dialogue.asked}
 
     def say(
-        self, text: str, media: Picture | None = None, speaker: str = USER, **options: Unpack[Options]
+        self,
+        text: str,
+        media: Picture | None = None,
+        speaker: str = USER,
+        *,
+        audio: Name | None = None,
+        features: Mapping[str, Any] | None = None,
+        **options: Unpack[Options],
     ) -> Reply:
         """Answer a message, and add both to `turns`."""
-        return self.stream(text, media, speaker, **options).finish()
+        return self.stream(text, media, speaker, audio=audio, features=features, **options).finish()
 
     def stream(
-        self, text: str, media: Picture | None = None, speaker: str = USER, **options: Unpack[Options]
+        self,
+        text: str,
+        media: Picture | None = None,
+        speaker: str = USER,
+        *,
+        audio: Name | None = None,
+        features: Mapping[str, Any] | None = None,
+        **options: Unpack[Options],
     ) -> Stream:
         """`say`, piece by piece. The message and the reply are added when the reply is whole."""
         options = self._options | options
-        message: Mapping[str, Any] = {"speaker": speaker, "text": text, "media": media}
+        message = {"speaker": speaker, "text": text, "media": media, "audio": audio, "features": features}
         question = read_question(self._keys | {"turns": [*self.turns, message]}, options.get("personality"))
         self._close()
         self._open = Stream(self._states(question, self._engine.settle(options)))

@@ -3,21 +3,23 @@
 import logging
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import lru_cache, partial
 from typing import TypedDict
 
 import numpy as np
 import torch
 
 from pame.config import Config, DecodeConfig, merge
+from pame.dialogue import VISION
 from pame.encoding.batch import collate
 from pame.encoding.tree import Tree
 from pame.errors import UserError, curing_out_of_memory, suggest
+from pame.features.stream import Vectors
 from pame.inference.answering import Answering, answer_trees
-from pame.inference.controls import as_understood, read_controls
+from pame.inference.controls import as_understood, read_controls, warn_if_labels_only
 from pame.inference.decoding import check_decoding
+from pame.inference.labelling import Label, label_trees
 from pame.inference.loading import OTHER_DEVICE
-from pame.inference.pictures import TEXT_ONLY, PictureEncoder
+from pame.inference.perception import TEXT_ONLY, Perception
 from pame.inference.question import Question
 from pame.inference.reply import Reply
 from pame.inference.trunk_cache import TrunkCache
@@ -66,8 +68,7 @@ class Engine:
     def __init__(self, bundle: Bundle, config: Config, device: torch.device) -> None:
         self.bundle, self.config, self.device = bundle, config, device
         self.network = bundle.network
-        recipe = bundle.vision if self.network.settings.vision else None
-        self.picture_encoder = recipe and PictureEncoder(config.vision, recipe)
+        self.perception = Perception(bundle, config)
 
     def settle(self, options: Options) -> Settings:
         if unknown := sorted(options.keys() - Options.__optional_keys__):
@@ -114,12 +115,32 @@ class Engine:
             for given in as_understood(self.bundle, (question.dialogue for question in questions))
         ]
         trees = self.bundle.encoder.encode(dialogues, lambda dialogue: [len(dialogue.turns)])
-        seen = [(tree, q.picture) for tree, q in zip(trees, questions, strict=True) if q.picture is not None]
-        if encoder := self.picture_encoder:
-            sources = {id(source): source for _, source in seen}
-            features = lru_cache(1)(lambda key: encoder.features(sources[key]))  # candidates share a picture
-            for tree, source in seen:
-                tree.turns[-1].picture = partial(features, id(source))
-        elif seen:
-            log.warning(TEXT_ONLY)
+        warn_if_labels_only(self.bundle)
+        perceived: dict[int, dict[str, Vectors]] = {}
+        for tree, question in zip(trees, questions, strict=True):
+            if (key := id(question.dialogue.turns)) not in perceived:  # candidates share their turns
+                perceived[key] = self._streams(question.for_reply())[-1]
+            tree.turns[-1].streams = perceived[key]
+        self._warn_of_unperceived([question.for_reply() for question in questions])
         return trees
+
+    @torch.inference_mode()
+    def labels(self, question: Question) -> list[Label]:
+        streams = self._streams(question)
+        self._warn_of_unperceived([question])
+        trees = self.bundle.encoder.encode([question.dialogue], lambda _: (), every_turn=True)
+        for tree in trees:
+            for turn, perceived in zip(tree.turns, streams[tree.start :], strict=False):
+                turn.streams = perceived
+        return label_trees(self.bundle, trees, self.config.decode.batch_size)
+
+    def _streams(self, question: Question) -> list[dict[str, Vectors]]:
+        return self.perception.unstored(question.dialogue, question.images)
+
+    def _warn_of_unperceived(self, questions: Sequence[Question]) -> None:
+        notes = self.perception.unperceived([question.dialogue for question in questions])
+        has_picture = any(any(q.images) or any(turn.media for turn in q.dialogue.turns) for q in questions)
+        if has_picture and VISION not in self.bundle.streams and not self.bundle.senses.hears_clips:
+            notes.append(TEXT_ONLY)
+        for note in dict.fromkeys(notes):
+            log.warning("%s", note)

@@ -8,7 +8,7 @@ from typing import Any
 
 from PIL import Image
 
-from pame.dialogue import Dialogue, Media, Turn
+from pame.dialogue import Dialogue, Turn
 from pame.errors import UserError
 from pame.io.dialogues import (
     DIALOGUE_KEYS,
@@ -30,10 +30,14 @@ class Question:
     dialogue: Dialogue  # without emotions, which are predicted
     images: tuple[Image.Image | None, ...]  # of each turn, where its media is in memory
 
-    @property
-    def picture(self) -> Image.Image | Media | None:
-        """A reply sees only that of the turn that it answers."""
-        return self.dialogue.turns[-1].media if self.images[-1] is None else self.images[-1]
+    def for_reply(self) -> "Question":
+        return Question(for_reply(self.dialogue), (*[None] * (len(self.images) - 1), self.images[-1]))
+
+
+def for_reply(dialogue: Dialogue) -> Dialogue:
+    """Without the streams of earlier turns, as a reply perceives only those of the turn that it answers."""
+    earlier = (replace(turn, media=None, audio=None, features={}) for turn in dialogue.turns[:-1])
+    return replace(dialogue, turns=(*earlier, dialogue.turns[-1]))
 
 
 def read_questions(dialogues: Iterable[Asked], personality: object = None) -> list[Question]:

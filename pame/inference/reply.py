@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Reply:
-    """The emotion, the personality and the picture are those of the turn that was answered."""
+    """The emotion, the personality and the streams are those of the turn that was answered."""
 
     text: str
     emotion: str | None  # None if the model was trained without labels
@@ -17,6 +17,7 @@ class Reply:
     with_picture: bool
     controls: dict[str, str] = field(default_factory=dict)  # that it was written under
     cut_off: bool = False  # by `max_steps`
+    streams: tuple[str, ...] = ()  # that were perceived besides the text
 
 
 def reply_row(id: str, reply: Reply) -> dict[str, Any]:

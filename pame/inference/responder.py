@@ -7,9 +7,11 @@ from typing import Unpack
 
 import torch
 
+from pame.dialogue import VISION
 from pame.errors import UserError, first_line
 from pame.inference.conversation import Conversation
 from pame.inference.engine import Engine, Options
+from pame.inference.labelling import Label
 from pame.inference.loading import load_for_answering
 from pame.inference.question import Asked, read_question, read_questions
 from pame.inference.reply import Reply, Stream
@@ -50,7 +52,16 @@ class Responder:
 
     @property
     def sees_pictures(self) -> bool:
-        return self._engine.picture_encoder is not None
+        return VISION in self.streams
+
+    @property
+    def streams(self) -> tuple[str, ...]:
+        """What it perceives besides text: `vision`, `audio`, and the names of features."""
+        return tuple(self._engine.bundle.streams)
+
+    def label(self, turns: Asked) -> list[Label]:
+        """Every turn's emotion and type, each from that turn and those before it."""
+        return self._engine.labels(read_question(turns))
 
     def reply(self, turns: Asked, **options: Unpack[Options]) -> Reply:
         """Answer the last turn."""

@@ -5,7 +5,7 @@ from itertools import count
 from pathlib import Path
 
 from pame.errors import UserError
-from pame.inference.pictures import frames_of
+from pame.inference.perception import frames_of
 from pame.inference.question import Question
 from pame.io.dialogues import dialogue_to_json, read_json_lines
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from pame.config import ColumnsConfig
 from pame.dialogue import Dialogue
@@ -18,6 +19,8 @@ TABLES = (".csv", ".tsv")
 SUFFIXES = (".jsonl", *TABLES)
 WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 REQUIRED = ("dialogue_id", "speaker", "text")
+RARE = ("intent", "audio", "turn_id")
+FEATURES = "features."  # opens the name of a column that holds a stream's files
 
 log = logging.getLogger(__name__)
 
@@ -50,18 +53,26 @@ def stream_dialogues(path: Path, columns: ColumnsConfig, quiet: bool = False) ->
 def _read_rows(
     path: Path, columns: dict[str, str], all_named: bool, quiet: bool = False
 ) -> list[PlacedDialogue]:
-    if columns["intent"] == "intent" and list(map(fold_name, columns.values())).count("intent") > 1:
-        columns = {key: name for key, name in columns.items() if key != "intent"}  # it holds another field
+    names = [*map(fold_name, columns.values())]
+    # Such a column may have been chosen to hold another field.
+    columns = {
+        key: name for key, name in columns.items() if not (key == name in RARE and names.count(key) > 1)
+    }
     required = [name for key, name in columns.items() if key in REQUIRED or (all_named and name != key)]
     optional = [name for name in columns.values() if name not in required]
     cure = "These names are set by data.columns, which a run remembers, as in data.columns.text=utterance."
-    rows = list(read_table(path, required, optional=optional, rare=["intent"], cure=cure))
+    rows = list(read_table(path, required, optional=optional, rare=RARE, prefixes=(FEATURES,), cure=cure))
     if not rows:
         raise UserError(f"{path} has a header and no rows. Write one turn a row.")
     numbered, turns = columns["turn"] in rows[0].cells, []
     ignored: set[str] = set()
     for number, row in enumerate(rows):
-        cells = {"intent": ""} | {key: row.cells.get(name, "") for key, name in columns.items()}
+        cells: dict[str, Any] = dict.fromkeys(RARE, "")
+        cells |= {key: row.cells.get(name, "") for key, name in columns.items()}
+        own = {
+            name.removeprefix(FEATURES): row.cells[name] for name in row.cells if name.startswith(FEATURES)
+        }
+        cells |= {"features": own, "id": cells["turn_id"]}
         if not (id := clean_text(cells["dialogue_id"])):
             raise UserError(f"{row.where}: {columns['dialogue_id']} is empty. Fill it in on every row.")
         position = row.number(columns["turn"]) if numbered else number

@@ -13,22 +13,25 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pame.dialogue import SIDES, Dialogue, Media, Turn
+from pame.dialogue import SIDES, Dialogue, Media, Numbers, Turn
 from pame.errors import UserError
 from pame.io.paths import with_home
 from pame.io.text import clean_prompt, clean_text, read_lines
 from pame.io.traits import NO_AXIS, read_letters
+from pame.io.vectors import SUFFIXES as VECTOR_SUFFIXES
+from pame.io.vectors import from_numbers, stream_name, to_numbers
 
 MAX_CHARACTERS = 10_000  # in a turn
 MAX_TURNS = 10_000  # in a dialogue
 DIALOGUE_KEYS = ("id", "turns")
 TURN_KEYS = ("speaker", "text", "emotion", "media", "personality")
 PART_KEYS = ("media_start", "media_end", "media_side")
+AUDIO_KEYS = ("audio", "audio_start", "audio_end")
 ASKED_KEYS = ("intent", "persona", "replier")
 # Corpora use words near to these for other things, so such a word is not taken for a misspelling.
 RARE_KEYS: dict[tuple[str, ...], tuple[str, ...]] = {
     DIALOGUE_KEYS: ("system", *ASKED_KEYS),
-    TURN_KEYS: ("intent", *PART_KEYS),
+    TURN_KEYS: ("intent", *PART_KEYS, *AUDIO_KEYS, "features", "id"),
 }
 EXAMPLE = '{"turns": [{"speaker": "Ana", "text": "I got the job!"}]}'
 
@@ -58,8 +61,15 @@ def full_turn(where: str, fields: Mapping[str, Any], folder: Path, ignored: set[
     """A turn from the text of each of its keys. Its media is relative to `folder`."""
     personality = read_letters(f"{where}: unknown personality", fields["personality"], ignored)
     turn = make_turn(where, fields["speaker"], fields["text"], read_label(fields["emotion"]))
-    media, intent = _media(where, fields, folder), read_label(fields["intent"])
-    return replace(turn, media=media, personality=personality, intent=intent)
+    return replace(
+        turn,
+        media=_media(where, fields, folder, "media"),
+        personality=personality,
+        intent=read_label(fields["intent"]),
+        audio=_media(where, fields, folder, "audio"),
+        features=_features(where, fields["features"], folder),
+        id=clean_text(fields["id"]) or None,
+    )
 
 
 def read_label(text: str) -> str | None:
@@ -113,12 +123,33 @@ def warn_of_ignored(source: str, ignored: set[str]) -> None:
         log.warning("%s: ignoring the unknown keys %s.", source, ", ".join(map(repr, keys)))
 
 
-def _media(where: str, fields: Mapping[str, str], folder: Path) -> Media | None:
-    path, (start, end, side) = fields["media"].strip(), (fields[key].strip().lower() for key in PART_KEYS)
-    if not path:
-        return None
+def _file(where: str, key: str, path: str, folder: Path) -> Path:
     if "://" in path or "\0" in path:
-        raise UserError(f"{where}: media is {path[:60]!r}. Give the path of a file; PAME fetches no media.")
+        raise UserError(f"{where}: {key} is {path[:60]!r}. Give the path of a file; PAME fetches no media.")
+    file = Path(path.strip().replace("\\", "/"))
+    return folder.absolute() / (with_home(file) if file.parts[:1] == ("~",) else file)
+
+
+def _features(where: str, given: Mapping[object, object], folder: Path) -> dict[str, Path | Numbers]:
+    features: dict[str, Path | Numbers] = {}
+    for written, value in given.items():
+        if _is_blank(value):
+            continue
+        key = f"features.{(name := stream_name(where, written))}"
+        if not isinstance(value, str | os.PathLike):
+            features[name] = to_numbers(f"{where}, {key}", value)
+        elif (file := _file(where, key, str(value), folder)).suffix.lower() in VECTOR_SUFFIXES:
+            features[name] = file
+        else:
+            raise UserError(f"{where}: {key} is {str(value)[:60]!r}. Name an .npy or .npz file.")
+    return features
+
+
+def _media(where: str, fields: Mapping[str, str], folder: Path, key: str) -> Media | None:
+    start, end, side = (fields.get(f"{key}_{part}", "").strip().lower() for part in ("start", "end", "side"))
+    if not fields[key].strip():
+        return None
+    file = _file(where, key, fields[key], folder)
     if side and side not in SIDES:
         raise UserError(f"{where}: media_side is {side[:40]!r}. Write left or right, or leave it out.")
     span = None
@@ -129,13 +160,10 @@ def _media(where: str, fields: Mapping[str, str], folder: Path) -> Media | None:
             span = math.nan, math.nan
         if not 0 <= span[0] < span[1] < math.inf:
             raise UserError(
-                f"{where}: media_start is {start[:40]!r} and media_end is {end[:40]!r}. "
+                f"{where}: {key}_start is {start[:40]!r} and {key}_end is {end[:40]!r}. "
                 "Give both in seconds, such as 6.5 and 9, with the start first."
             )
-    file = Path(path.replace("\\", "/"))
-    return Media(
-        folder.absolute() / (with_home(file) if file.parts[:1] == ("~",) else file), span, side or None
-    )
+    return Media(file, span, side or None)
 
 
 def make_dialogue(where: str, id: str, turns: Sequence[Turn]) -> Dialogue:
@@ -155,10 +183,16 @@ def dialogue_to_json(dialogue: Dialogue) -> dict[str, Any]:
     """What `read_json_lines` reads back as the same dialogue of a corpus."""
     turns = []
     for turn in dialogue.turns:
-        fields = {key: getattr(turn, key) for key in (*TURN_KEYS, "intent")}
+        fields = {key: getattr(turn, key) for key in ("id", *TURN_KEYS, "intent")}
         if media := turn.media:
             fields["media"] = str(media.path)
             fields |= zip(PART_KEYS, (*(media.span or (None, None)), media.side), strict=True)
+        if audio := turn.audio:
+            fields |= zip(AUDIO_KEYS, (str(audio.path), *(audio.span or (None, None))), strict=True)
+        fields["features"] = {
+            name: str(source) if isinstance(source, Path) else from_numbers(source).tolist()
+            for name, source in turn.features.items()
+        } or None
         turns.append({key: value for key, value in fields.items() if value is not None})
     system = {"system": dialogue.system} if dialogue.system else {}
     return {"id": dialogue.id, **system, "turns": turns}
@@ -206,7 +240,7 @@ def _parse(where: str, line: str) -> object:
         fields: dict[str, object] = {}
         for written, value in pairs:
             key = written.strip().casefold()
-            if key in fields and key in DIALOGUE_KEYS + TURN_KEYS + PART_KEYS:
+            if key in fields and key in DIALOGUE_KEYS + TURN_KEYS + PART_KEYS + AUDIO_KEYS:
                 raise UserError(f"{where}: the key {key!r} is given twice. Keep one.")
             fields[key] = value
         return fields
@@ -254,10 +288,15 @@ def _string(where: str, fields: dict[str, object], key: str, or_number: bool = F
 def turn_from_json(where: str, item: object, folder: Path, ignored: set[str]) -> Turn:
     """Unknown keys join `ignored`."""
     fields = _fields(where, item, TURN_KEYS, ignored)
-    if isinstance(fields.get("intent"), list | tuple | Mapping | bool):  # as task-oriented corpora have it
-        ignored.add("intent")
-        del fields["intent"]
-    numeric = ("speaker", "emotion", "intent", "media_start", "media_end")
-    keys = [key for key in (*TURN_KEYS, *RARE_KEYS[TURN_KEYS]) if key != "personality"]
+    for key in ("intent", "id"):  # other corpora have these words for other things
+        if isinstance(fields.get(key), list | tuple | Mapping | bool):
+            ignored.add(key)
+            del fields[key]
+    features = {} if _is_blank(fields.get("features")) else fields["features"]
+    if not isinstance(features, Mapping):
+        raise UserError(f'{where}: features need a name each, as in "features": {{"covarep": "1.npy"}}.')
+    numeric = ("speaker", "emotion", "intent", "id", "media_start", "media_end", "audio_start", "audio_end")
+    keys = [key for key in (*TURN_KEYS, *RARE_KEYS[TURN_KEYS]) if key not in ("personality", "features")]
     texts = {key: _string(where, fields, key, key in numeric) for key in keys}
-    return full_turn(where, texts | {"personality": fields.get("personality")}, folder, ignored)
+    given = {"personality": fields.get("personality"), "features": features}
+    return full_turn(where, texts | given, folder, ignored)

@@ -40,6 +40,7 @@ def read_table(
     *,
     optional: Sequence[str] = (),
     rare: Sequence[str] = (),
+    prefixes: tuple[str, ...] = (),
     quoted: bool = True,
     unnamed: int = 0,
     cure: str = "",
@@ -48,6 +49,7 @@ def read_table(
     """The named columns of each row that is not empty. The header is the first line that names all `columns`.
 
     A name near to a `rare` one of `optional` is not taken for its misspelling.
+    A column whose name opens with one of `prefixes` is read too, under its folded name.
     Unless `quoted`, a double quote is an ordinary character. A row may end in `unnamed` further cells.
     `cure` ends the message for a missing column. With `by_row`, a row is placed by its number in a
     spreadsheet, which is not its line once cells hold line breaks.
@@ -55,6 +57,7 @@ def read_table(
     lines = [line + "\n" for line in read_text(path).split("\n")]
     csv.field_size_limit(MAX_CELL)
     start, separator, header = _find_header(path, lines, columns, cure)
+    optional = [*optional, *(name for name in header if name.startswith(prefixes))]
     places = _places(f"{path}, line {start}", header, columns, optional, rare)
     width = 1 + max(place for place, name in enumerate(header) if name)
     body = (_unpadded(line, separator) for line in lines[start:]) if quoted else lines[start:]

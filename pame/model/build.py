@@ -2,20 +2,23 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from pame.config import ModelConfig
-from pame.dialogue import TYPES
+from pame.dialogue import TYPES, VISION
 from pame.encoding.batch import Batch
 from pame.encoding.tokenizer import Tokenizer
 from pame.encoding.tokens import plain_tokens
-from pame.features.encoder import Recipe
+from pame.encoding.turn_text import TurnTokenizer
+from pame.features.stream import Senses
 from pame.model.attention import TreeAttention
 from pame.model.backbones.base import Backbone
 from pame.model.backbones.loading import load_base
+from pame.model.backbones.text_encoder import TextEncoder, load_text_encoder
 from pame.model.bundle import Bundle
 from pame.model.network import Network
 from pame.personality.descriptions import DESCRIPTIONS
@@ -24,6 +27,7 @@ from pame.personality.indicator import Indicator
 log = logging.getLogger(__name__)
 
 LABEL_STRENGTH = 0.25  # at full strength, the backbone takes the label's word for part of the dialogue
+TEXT_ONLY = Senses()
 _BY_LABEL = ("controls.emotions", "emotion_head.weight", "emotion_head.bias")
 
 
@@ -31,36 +35,51 @@ _BY_LABEL = ("controls.emotions", "emotion_head.weight", "emotion_head.bias")
 def from_base(
     settings: ModelConfig,
     labels: Sequence[str],
-    vision: Recipe | None = None,
+    senses: Senses = TEXT_ONLY,
     frozen_dtype: torch.dtype = torch.float32,
+    names_are_people: bool = True,
 ) -> Bundle:
     # That one labels replies, and steering is checked by the one that learnt from the other half.
     indicator = _indicator(settings) or (
         Indicator.shipped("first_half") if settings.chat_template else Indicator.load()
     )
     generator, tokenizer = load_base(settings, frozen_dtype=frozen_dtype)
-    network = Network(generator, settings, labels).eval()
+    text_encoder, turn_tokenizer = _emotion_encoder(settings, names_are_people)
+    network = Network(generator, settings, labels, senses.widths, text_encoder).eval()
     if network.controls:
         network.controls.type_vectors = type_vectors(generator, tokenizer)
     _name_emotions(network, tokenizer)
-    return Bundle(network, tokenizer, indicator, vision)
+    return Bundle(network, tokenizer, indicator, senses, turn_tokenizer=turn_tokenizer)
 
 
 @torch.no_grad()
 def from_parent(
-    parent: Bundle, settings: ModelConfig, labels: Sequence[str], vision: Recipe | None = None
+    parent: Bundle,
+    settings: ModelConfig,
+    labels: Sequence[str],
+    senses: Senses = TEXT_ONLY,
+    names_are_people: bool = True,
 ) -> Bundle:
     """The parent's weights under new settings and labels. A label in both sets keeps what it has learnt."""
     old = parent.network
     old.generator.set_dropout(settings.dropout)
-    network = Network(old.generator, settings, labels).eval()
-    state = {name: tensor for name, tensor in old.state_dict().items() if not name.startswith("generator.")}
+    same_encoder = settings.emotion_encoder == old.settings.emotion_encoder
+    text_encoder, turn_tokenizer = _emotion_encoder(
+        settings, names_are_people, parent if same_encoder else None
+    )
+    kept, senses = parent.senses.kept_by(senses), parent.senses.followed_by(senses)
+    network = Network(old.generator, settings, labels, senses.widths, text_encoder).eval()
+    afresh = ["generator.", "emotion_encoder.text."]
+    if not same_encoder:
+        afresh += ["emotion_encoder.", "emotion_head."]
+    for name in sorted(parent.senses.widths.keys() - kept):
+        change = f"another {name} encoder" if name in senses.recipes else f"another width of '{name}'"
+        log.warning("The parent run had %s, so the refine encoder starts afresh.", change)
+        afresh.append("refine." if name == VISION else f"streams.of_{name}.")
+    if settings.visual_width != old.settings.visual_width:
+        afresh.append("refine.")
+    state = {name: tensor for name, tensor in old.state_dict().items() if not name.startswith(tuple(afresh))}
     by_label = {name: state.pop(name) for name in _BY_LABEL if name in state}
-    swapped = bool(vision and parent.vision and vision.digest != parent.vision.digest)
-    if swapped:
-        log.warning("The parent run had another vision encoder, so the refine encoder starts afresh.")
-    if swapped or settings.visual_width != old.settings.visual_width:
-        state = {name: tensor for name, tensor in state.items() if not name.startswith("refine.")}
     if settings.residual != old.settings.residual:
         del state["residual.from_fusion"]  # it was learnt from another starting point
     network.load_state_dict(state, strict=False, assign=True)
@@ -69,7 +88,11 @@ def from_parent(
         for name, rows in by_label.items():
             network.get_parameter(name)[network.labels.index(label)] = rows[old.labels.index(label)]
     return Bundle(
-        network, parent.tokenizer, _indicator(settings) or parent.indicator, vision or parent.vision
+        network,
+        parent.tokenizer,
+        _indicator(settings) or parent.indicator,
+        senses,
+        turn_tokenizer=turn_tokenizer,
     )
 
 
@@ -110,3 +133,17 @@ def _name_emotions(network: Network, tokenizer: Tokenizer) -> None:
 
 def _indicator(settings: ModelConfig) -> Indicator | None:
     return Indicator.load(Path(settings.indicator)) if settings.indicator else None
+
+
+def _emotion_encoder(
+    settings: ModelConfig, names_are_people: bool, parent: Bundle | None = None
+) -> tuple[TextEncoder | None, TurnTokenizer | None]:
+    if not settings.emotion_encoder:
+        return None, None
+    if parent and parent.network.emotion_encoder and parent.turn_tokenizer:
+        encoder = parent.network.emotion_encoder.text
+        tokenizer = replace(parent.turn_tokenizer, names_speakers=names_are_people)
+    else:
+        encoder, tokenizer = load_text_encoder(settings.emotion_encoder, names_are_people)
+    encoder.freeze(settings.encoder_frozen)
+    return encoder, tokenizer

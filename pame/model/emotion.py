@@ -1,10 +1,16 @@
-"""The emotion head (Eq. 4): a linear classifier on the mean and the last of each turn's fused states."""
+"""The emotion head (Eq. 4): a linear classifier on the mean and the last of each turn's states."""
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, one_hot
 
-from pame.encoding.tokens import Role, Tokens
+from pame.encoding.turn_text import TurnTokens
+from pame.model.backbones.base import Shape
+from pame.model.backbones.text_encoder import TextEncoder
+from pame.model.fusion import CrossAttention
+from pame.model.refine import Refined
 
 
 class EmotionHead(nn.Module):
@@ -19,10 +25,26 @@ class EmotionHead(nn.Module):
         return linear(self.dropout(turn_states), self.weight, self.bias).float()
 
 
-def pool_turns(fused: Tensor, tokens: Tokens) -> Tensor:
+class EmotionEncoder(nn.Module):
+    """Gives the head each turn's states from a text encoder, and from the turn's streams."""
+
+    def __init__(self, text: TextEncoder, shape: Shape) -> None:
+        super().__init__()
+        self.text, self.cross_attention = text, CrossAttention(shape, text.hidden_size)
+        for parameter in self.cross_attention.output.parameters():
+            nn.init.zeros_(parameter)  # so that it starts by adding nothing
+
+    def forward(self, tokens: TurnTokens, streams: Sequence[Refined]) -> Tensor:
+        """[turns, 2 * hidden size]."""
+        states = pool_turns(self.text(tokens), tokens.turn, tokens.is_scored)
+        scene, halves = self.cross_attention.scene(streams, len(states)), states.view(2 * len(states), -1)
+        turn = torch.arange(len(halves), device=states.device) // 2
+        return states + self.cross_attention(halves, scene, turn).view_as(states)
+
+
+def pool_turns(states: Tensor, turn: Tensor, is_text: Tensor) -> Tensor:
     """[tokens, hidden size] -> [turns, 2 * hidden size]."""
-    is_text = tokens.role == Role.TRUNK_TEXT
-    states, member = fused[is_text], one_hot(tokens.turn[is_text]).T
+    states, member = states[is_text], one_hot(turn[is_text]).T
     counts = member.sum(1)
     # A product, because a scattered sum has no fixed order on a GPU.
     mean = member.to(states.dtype) @ states / counts[:, None]

@@ -2,27 +2,31 @@
 
 Under a chat template the controls are words, and there is no residual: the generator stays a plain language
 model. Training reads whole trees in one pass, with gold emotions. Everything else reads the trunks first
-(`prefill`), and then branches that carry the predicted emotions (`score`, and decoding).
+(`prefill`), and then branches that carry the predicted emotions (`score`, and decoding). With an
+emotion encoder the head reads that instead of the fusion encoder, and the generator runs only for replies.
 
 Dimensions: T tokens, N turns, Y predicted reply tokens, L labels, W width.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache as once
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from pame.config import ModelConfig
-from pame.encoding.batch import Batch
-from pame.encoding.tokens import NONE, Tokens
+from pame.dialogue import VISION
+from pame.encoding.batch import Batch, StreamBatch
+from pame.encoding.tokens import NONE, Role, Tokens
 from pame.model.attention import TreeAttention
 from pame.model.backbones.base import Backbone
+from pame.model.backbones.text_encoder import TextEncoder
 from pame.model.control_embeddings import ControlEmbeddings
-from pame.model.emotion import EmotionHead, pool_turns
+from pame.model.emotion import EmotionEncoder, EmotionHead, pool_turns
 from pame.model.fusion import FusionEncoder, Scene
-from pame.model.refine import RefineEncoder
+from pame.model.refine import Refined, RefineEncoder
 from pame.model.residual import Residual
 
 LOGIT_ROWS = 1024  # bounds the memory that scoring a large batch takes
@@ -36,7 +40,8 @@ class Context:
     """What the passes over one batch share."""
 
     attention: TreeAttention
-    scene: Callable[[], Scene]  # made after the generator has run, so that its gradients come early
+    streams: Callable[[], list[Refined]]  # made after the generator has run, so that its gradients come early
+    scene: Callable[[], Scene]
     personality: Tensor | None  # [N], or a mixture [N, 16]
     emotion: Tensor  # [N]
 
@@ -55,25 +60,41 @@ def emotion_losses(logits: Tensor, label: Tensor) -> Tensor:
 
 
 class Network(nn.Module):
-    def __init__(self, generator: Backbone, settings: ModelConfig, labels: Sequence[str]) -> None:
+    def __init__(
+        self,
+        generator: Backbone,
+        settings: ModelConfig,
+        labels: Sequence[str],
+        widths: Mapping[str, int] | None = None,
+        text_encoder: TextEncoder | None = None,
+    ) -> None:
+        """`widths` are its streams'. It always has a refine encoder for pictures."""
         super().__init__()
         shape, text_size, is_papers = generator.shape, generator.shape.hidden_size, not settings.chat_template
         if not is_papers and text_size > CHAT_WIDTH:
             shape = replace(shape, hidden_size=CHAT_WIDTH, num_heads=8, intermediate_size=4 * CHAT_WIDTH)
-        self.hidden_size = shape.hidden_size
+        self.hidden_size = (text_encoder or shape).hidden_size  # of what the emotion head reads
         self.settings, self.labels = settings, tuple(labels)
         self.text_depth = max(1, round(settings.text_depth * shape.num_layers))
         # In the order of use. DDP sends gradients in the reverse order, and a late one holds up the rest.
         self.controls = ControlEmbeddings(text_size, settings.speakers, len(labels)) if is_papers else None
         self.generator = generator
         self.refine = RefineEncoder(shape, settings.visual_width)
+        others = {name: width for name, width in sorted((widths or {}).items()) if name != VISION}
+        self.streams = nn.ModuleDict({f"of_{name}": RefineEncoder(shape, others[name]) for name in others})
         self.fusion = FusionEncoder(shape, text_size, settings.dropout)
-        self.emotion_head = EmotionHead(shape.hidden_size, len(labels), settings.dropout)
+        self.emotion_encoder = text_encoder and EmotionEncoder(text_encoder, shape)
+        self.emotion_head = EmotionHead(self.hidden_size, len(labels), settings.dropout)
         self.residual = Residual(text_size) if is_papers else None
 
     def forward(self, batch: Batch) -> Output:
-        last, fused = self.read(batch.tokens, self.context(batch, batch.label, use_cache=False))
-        losses, turn_states = self._token_losses(last, fused, batch.tokens), pool_turns(fused, batch.tokens)
+        context = self.context(batch, batch.label, use_cache=False)
+        losses, fused = batch.type_chances.new_zeros(0), None
+        if batch.branches or not self.emotion_encoder:
+            last, fused = self.read(batch.tokens, context)
+        if batch.branches and fused is not None:
+            losses = self._token_losses(last, fused, batch.tokens)
+        turn_states = self._turn_states(batch, context, fused, batch.tokens)
         return Output(losses, self.emotion_head(turn_states), turn_states)
 
     def prefill(
@@ -88,8 +109,9 @@ class Network(nn.Module):
             context.attention = cache
             cache.forget_from(known)
         trunk = batch.tokens[~batch.tokens.in_branch & (batch.tokens.turn >= known)]
-        fused = self.read(trunk, context)[1]
-        logits = self.emotion_head(pool_turns(fused, replace(trunk, turn=trunk.turn - known)))
+        fused = self.read(trunk, context)[1] if batch.branches or not self.emotion_encoder else None
+        turn_states = self._turn_states(batch, context, fused, replace(trunk, turn=trunk.turn - known))
+        logits = self.emotion_head(turn_states[known - len(batch.turns) :])
         if self.labels:
             context.emotion[known:] = logits.argmax(1)
         return context, logits
@@ -103,9 +125,10 @@ class Network(nn.Module):
     def context(self, batch: Batch, emotion: Tensor, use_cache: bool) -> Context:
         attention = TreeAttention(batch.tokens, bool(self.controls) and self.settings.control_mask, use_cache)
         personality = batch.type_chances if self.settings.personality_mixture else batch.personality
-        return Context(
-            attention, self._scene(batch), personality if self.settings.personality else None, emotion
-        )
+        kept = list(self._perceived(batch))
+        streams = once(lambda: [self.refine_encoder(name).refine(name, stream) for name, stream in kept])
+        scene = once(lambda: self.fusion.cross_attention.scene(streams(), len(batch.turns)))
+        return Context(attention, streams, scene, personality if self.settings.personality else None, emotion)
 
     def read_text(self, tokens: Tokens, context: Context) -> tuple[Tensor, Tensor]:
         """The generator's last states, and the text states for the fusion encoder."""
@@ -123,8 +146,19 @@ class Network(nn.Module):
     def logits(self, last: Tensor, fused: Tensor) -> Tensor:
         return self.generator.logits(self._joined(last, fused)).float()
 
+    def refine_encoder(self, stream: str) -> RefineEncoder:
+        return cast(RefineEncoder, self.refine if stream == VISION else self.streams[f"of_{stream}"])
+
     def own_parts(self) -> list[nn.Module]:
-        return [part for part in self.children() if part is not self.generator]
+        """All but the pretrained models."""
+        parts = [part for part in self.children() if part not in (self.generator, self.emotion_encoder)]
+        return [*parts, self.emotion_encoder.cross_attention] if self.emotion_encoder else parts
+
+    def _turn_states(self, batch: Batch, context: Context, fused: Tensor | None, tokens: Tokens) -> Tensor:
+        if self.emotion_encoder:
+            return self.emotion_encoder(batch.turn_tokens, context.streams())
+        assert fused is not None
+        return pool_turns(fused, tokens.turn, tokens.role == Role.TRUNK_TEXT)
 
     def _token_losses(self, last: Tensor, fused: Tensor, tokens: Tokens) -> Tensor:
         predicts = tokens.target != NONE
@@ -140,11 +174,8 @@ class Network(nn.Module):
             return self.residual(last, fused)
         return self.residual.fusion_only(fused, self.fusion.standardise.restore(fused))
 
-    def _scene(self, batch: Batch) -> Callable[[], Scene]:
-        features, picture, scene = batch.features, batch.picture, self.fusion.cross_attention.scene
-        if features is None or not self.settings.vision:
-            return once(lambda: scene(None, torch.full_like(picture, NONE)))
-        if self.training:
-            dropped = torch.rand(len(picture), device=picture.device) < self.settings.picture_dropout
-            picture = picture.masked_fill(dropped, NONE)
-        return once(lambda: scene(self.refine(features), picture))
+    def _perceived(self, batch: Batch) -> Iterator[tuple[str, StreamBatch]]:
+        for name, stream in batch.streams.items():
+            chance = self.settings.picture_dropout if name == VISION else self.settings.stream_dropout
+            if self.settings.takes(name):
+                yield name, stream.dropping(chance) if self.training else stream

@@ -18,9 +18,11 @@ class Standardiser(nn.Module):
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("deviation", torch.ones(width))
 
-    def measure(self, states: Tensor) -> None:
-        self.mean = states.mean(0)
-        self.deviation = states.std(0, correction=0).clamp(min=1e-2)
+    def measure(self, states: Tensor, any_scale: bool = False) -> None:
+        """With `any_scale`, a dimension that barely varies is not taken for noise, unless it is constant."""
+        self.mean, deviation = states.mean(0), states.std(0, correction=0)
+        varies = deviation > 1e-6 * self.mean.abs()
+        self.deviation = deviation.where(varies, 1) if any_scale else deviation.clamp(min=1e-2)
 
     def forward(self, states: Tensor) -> Tensor:
         return (states - self.mean) / self.deviation

@@ -14,6 +14,7 @@ import tokenizers
 
 from pame.config import Config, DataConfig, ModelConfig, file_layers, merge
 from pame.data_modules.terms import UNRECORDED, corpus_entry
+from pame.dialogue import VISION
 from pame.encoding.tokenizer import Marks
 from pame.model.backbones.gpt2_weights import gpt2_tokenizer
 
@@ -21,12 +22,14 @@ from pame.model.backbones.gpt2_weights import gpt2_tokenizer
 def migrate_manifest(manifest: dict[str, Any], folder: Path) -> dict[str, Any]:
     if manifest["format"] == 1:
         # Its recorded replies can then be made again.
-        manifest = (
-            {"vision": None} | manifest | {"draws_by_id": True, "corpora": _corpora_of_run(folder.parent)}
-        )
+        manifest = manifest | {"draws_by_id": True, "corpora": _corpora_of_run(folder.parent)}
     if manifest["format"] <= 2:
         manifest = manifest | {"backbone": None, "tokens": None, "template": None, "habits": {}}
         manifest["settings"] = asdict(ModelConfig()) | manifest.get("settings", {})
+        recipes = {VISION: recipe} if (recipe := manifest.pop("vision", None)) else {}
+        widths = dict.fromkeys(recipes, manifest["settings"]["visual_width"])
+        manifest["senses"] = {"widths": widths, "recipes": recipes, "hears_clips": False}
+        manifest |= {"emotion_encoder": None, "temperature": 1.0, "labels_only": False}
     return manifest
 
 

@@ -17,12 +17,12 @@ from filelock import FileLock, Timeout
 from pame.config import Config, Layer, file_layers, flatten, merge, to_yaml
 from pame.dialogue import SPLITS
 from pame.errors import UserError
-from pame.features.encoder import Recipe
+from pame.features.stream import Senses
 from pame.io.atomic import write_text
 from pame.io.versioned import read_versioned
 from pame.runs.migrations import migrate_record
 from pame.runs.provenance import git_commit
-from pame.runs.saved_model import find_model, read_manifest
+from pame.runs.saved_model import find_model, read_manifest, read_senses
 
 FORMAT = 2
 _CURE = "Choose another run.dir, or add run.overwrite=true to replace it."
@@ -130,16 +130,15 @@ class Run:
         """Whether it is unfinished, and has these settings."""
         return self.record.exists() and self.config.exists() and not (self.finished or self.changes(config))
 
-    def continues(self, config: Config, vision: Recipe | None, data: str, module: str | None) -> bool:
+    def continues(self, config: Config, senses: Senses | None, data: str, module: str | None) -> bool:
         """Whether training picks up where it was. Equal settings are not enough: clips may have arrived, or
         the files of the corpus or the encoder may have changed."""
         if not self.was_begun_with(config):
             return False
-        recipe = vision and asdict(vision)
-        if find_model(self.folder) and read_manifest(self.folder)[1].get("vision") != recipe:
-            change = "had other pictures or another encoder"
+        if find_model(self.folder) and read_senses(read_manifest(self.folder)[1]) != senses:
+            change = "had other pictures, sound or features, or another encoder"
         elif (record := self.read_record())["data"] not in (data, None):
-            change = "read other dialogues, labels or pictures: the corpus has changed since"
+            change = "read other dialogues, labels or streams: the corpus has changed since"
         elif record["module"] != module:
             change = f"was trained by {record['module'] or 'the usual module'}"
         else:

@@ -16,8 +16,10 @@ from pame.config import ModelConfig
 from pame.encoding.chat_tree import ChatHabits
 from pame.encoding.template import ChatTemplate
 from pame.encoding.tokenizer import Tokenizer
+from pame.encoding.turn_text import TurnTokenizer
 from pame.errors import UserError, first_line
 from pame.features.encoder import Recipe
+from pame.features.stream import Senses
 from pame.io.atomic import replacing, write_text
 from pame.io.hub import is_hub_id
 from pame.io.paths import Name, with_home
@@ -25,6 +27,7 @@ from pame.io.text import read_text
 from pame.io.versioned import read_versioned
 from pame.model.backbones.base import Shape
 from pame.model.backbones.loading import restore_backbone
+from pame.model.backbones.text_encoder import restore_text_encoder
 from pame.model.bundle import Bundle
 from pame.model.network import Network
 from pame.personality.history import History
@@ -37,24 +40,33 @@ WEIGHTS = "model.safetensors"
 TOKENIZER = "tokenizer.json"
 HISTORY = "speakers.json"
 INDICATOR = "personality.safetensors"
-_FILES = (MANIFEST, WEIGHTS, TOKENIZER, INDICATOR, HISTORY)
+TURN_TOKENIZER = "emotion_tokenizer.json"
+_FILES = (MANIFEST, WEIGHTS, TOKENIZER, TURN_TOKENIZER, INDICATOR, HISTORY)
 _SHAPE_KEYS = ("vocabulary", "positions", "width", "heads", "blocks", "hidden", "epsilon")  # as in Shape
 
 
 def save_bundle(bundle: Bundle, folder: Path) -> None:
-    """Only the weights change within a run, and the manifest comes last, so none is ever half new."""
+    """The manifest comes last. Within a run, only the weights and the temperature change."""
     network, tokenizer = bundle.network, bundle.tokenizer
     save_weights(network.state_dict(), folder / WEIGHTS)
     write_text(folder / TOKENIZER, tokenizer.backend.to_str())
     bundle.indicator.save(folder / INDICATOR)
     if bundle.history:
         bundle.history.save(folder / HISTORY)
+    emotion_encoder = None
+    if network.emotion_encoder and bundle.turn_tokenizer:
+        write_text(folder / TURN_TOKENIZER, bundle.turn_tokenizer.backend.to_str())
+        layout = {key: value for key, value in vars(bundle.turn_tokenizer).items() if key != "backend"}
+        emotion_encoder = {"origin": network.emotion_encoder.text.origin, "layout": layout}
     manifest = {
         "format": FORMAT,
         "labels": network.labels,
         "shape": dict(zip(_SHAPE_KEYS, astuple(network.generator.shape), strict=True)),
         "settings": asdict(network.settings),
-        "vision": bundle.vision and asdict(bundle.vision),
+        "senses": asdict(bundle.senses),
+        "emotion_encoder": emotion_encoder,
+        "temperature": bundle.temperature,
+        "labels_only": bundle.labels_only,
         "corpora": bundle.corpora,
         "backbone": network.generator.origin,
         "tokens": asdict(tokenizer.marks),
@@ -75,14 +87,13 @@ def save_weights(weights: dict[str, Tensor], path: Path) -> None:
 def load_bundle(path: Path, frozen_dtype: torch.dtype = torch.float32, base: str | None = None) -> Bundle:
     """`path` is a run or its `model/` folder. `base` is where a frozen one now lies, if it has moved."""
     folder, manifest = read_manifest(path)
-    vocabulary = read_text(folder / TOKENIZER)
-    try:
-        backend = tokenizers.Tokenizer.from_str(vocabulary)
-    except Exception as error:  # the library raises nothing narrower
-        raise UserError(f"{folder / TOKENIZER} is damaged ({error}). Copy the folder again.") from None
+    backend = _read_tokenizer(folder / TOKENIZER)
     try:
         settings, corpora = ModelConfig(**manifest["settings"]), tuple(manifest["corpora"])
-        vision = Recipe(**manifest["vision"]) if manifest["vision"] else None
+        senses, text_encoder, turn_tokenizer = read_senses(manifest), None, None
+        if stored := manifest["emotion_encoder"]:
+            text_encoder = restore_text_encoder(stored["origin"])
+            turn_tokenizer = TurnTokenizer(_read_tokenizer(folder / TURN_TOKENIZER), **stored["layout"])
         template, habits = (
             manifest["template"] and ChatTemplate(**manifest["template"]),
             ChatHabits(**manifest["habits"]),
@@ -93,10 +104,11 @@ def load_bundle(path: Path, frozen_dtype: torch.dtype = torch.float32, base: str
             shape, origin | {"base": base} if origin and base else origin, settings, frozen_dtype
         )
         with torch.device("meta"):
-            network = Network(generator, settings, manifest["labels"])
+            network = Network(generator, settings, manifest["labels"], senses.widths, text_encoder)
         for part in network.own_parts():
             part.to_empty(device="cpu")
         network.load_state_dict(load_file(folder / WEIGHTS))
+        learnt = float(manifest["temperature"]), manifest["labels_only"]
     except FileNotFoundError:
         raise UserError(f"There is no {folder / WEIGHTS}. Copy the folder again.") from None
     except (SafetensorError, RuntimeError, KeyError, TypeError) as error:
@@ -104,7 +116,22 @@ def load_bundle(path: Path, frozen_dtype: torch.dtype = torch.float32, base: str
         raise UserError(f"{folder}: {WEIGHTS} or {MANIFEST} is damaged ({cause}). Copy them again.") from None
     history = History.load(folder / HISTORY) if settings.personality_history else None
     indicator, by_id = Indicator.load(folder / INDICATOR), manifest.get("draws_by_id", False)
-    return Bundle(network.eval(), tokenizer, indicator, vision, history, by_id, corpora, habits)
+    return Bundle(
+        network.eval(), tokenizer, indicator, senses, history, by_id, corpora, habits, turn_tokenizer, *learnt
+    )
+
+
+def read_senses(manifest: dict[str, Any]) -> Senses:
+    stored = manifest["senses"]
+    return Senses(**stored | {"recipes": {name: Recipe(**one) for name, one in stored["recipes"].items()}})
+
+
+def _read_tokenizer(path: Path) -> tokenizers.Tokenizer:
+    vocabulary = read_text(path)
+    try:
+        return tokenizers.Tokenizer.from_str(vocabulary)
+    except Exception as error:  # the library raises nothing narrower
+        raise UserError(f"{path} is damaged ({error}). Copy the folder again.") from None
 
 
 def find_model(path: Path) -> Path | None:

@@ -19,15 +19,18 @@ from pame.config import (
 from pame.data_modules.corpora import is_named, open_corpus
 from pame.data_modules.iemocap import Iemocap
 from pame.data_modules.in_memory import IN_MEMORY, NAME
+from pame.dialogue import AUDIO, VISION
 from pame.errors import UserError
+from pame.features.stream import Senses
 from pame.io.paths import with_home
 from pame.runs.migrations import keep_former_batch
 from pame.runs.run import Run
-from pame.runs.saved_model import find_model, read_manifest
+from pame.runs.saved_model import find_model, read_manifest, read_senses
 
 _RECIPE_KEYS = ("backend", "encoder", "frames", "grid")
 _FIXED = ("model.", "optim.", "run.", "checkpoint.", "hardware.", "wandb.", "slurm.", "extra.", "init_from")
-_FIXED_VISION = ("vision.backend", "vision.frames", "vision.grid")
+_FIXED_VISION = ("vision.backend", "vision.frames", "vision.grid", "audio.segments")
+_PASSED_ON = ("visual_width", "system_prompt", "emotion_encoder", "encoder_frozen")
 _SWITCHES = ("personality", "vision", "control_mask", "residual")
 
 log = logging.getLogger(__name__)
@@ -79,9 +82,7 @@ def _inheriting(stage: str, parent: Path, base: Sequence[Layer], chosen: Sequenc
     shape = {key: value for key, value in manifest["settings"].items() if key in INHERITED}
     if manifest["backbone"]:
         del shape["blocks"]  # it has its own depth
-    inherited = {
-        "model": shape | {key: manifest["settings"][key] for key in ("visual_width", "system_prompt")}
-    }
+    inherited = {"model": shape | {key: manifest["settings"][key] for key in _PASSED_ON}}
     recipe = file_layers("chat", stage) if manifest["settings"]["chat_template"] else []
     config = merge([*base, *recipe, (str(parent), inherited), *_encoder_of(parent, chosen), *chosen])
     config.init_from = str(parent)
@@ -110,10 +111,16 @@ def features_config(chosen: Sequence[Layer]) -> Config:
 
 
 def _encoder_of(parent: Path, chosen: Sequence[Layer]) -> list[Layer]:
-    recipe = read_manifest(parent)[1]["vision"] if find_model(parent) else None
-    if not recipe or _sets(chosen, "vision.backend"):
-        return []
-    return [(str(parent), {"vision": {key: recipe[key] for key in _RECIPE_KEYS}})]
+    senses = read_senses(read_manifest(parent)[1]) if find_model(parent) else Senses()
+    inherited: dict[str, dict[str, object]] = {}
+    if (recipe := senses.recipes.get(VISION)) and not _sets(chosen, "vision.backend"):
+        inherited["vision"] = {key: getattr(recipe, key) for key in _RECIPE_KEYS}
+    if recipe := senses.recipes.get(AUDIO):  # it hears clips just if its encoder was named
+        inherited["audio"] = {
+            "encoder": recipe.encoder if senses.hears_clips else None,
+            "segments": recipe.grid,
+        }
+    return [(str(parent), inherited)]
 
 
 def inference_config(folder: Path, overrides: Sequence[str]) -> Config:
@@ -140,7 +147,7 @@ def inference_config(folder: Path, overrides: Sequence[str]) -> Config:
         if key.startswith(_FIXED + _FIXED_VISION) and key.removeprefix("model.") not in movable:
             raise UserError(
                 f"{key} was fixed in training. Here you can set seed, data.*, decode.*, trainer.*, and where "
-                "the vision encoder and store are. With adapters, also where model.base is; with `chat`, "
+                "the encoders and the store are. With adapters, also where model.base is; with `chat`, "
                 "model.system_prompt."
             )
     before = merge(stored).data
@@ -150,6 +157,7 @@ def inference_config(folder: Path, overrides: Sequence[str]) -> Config:
         for key in ("root", "clips"):
             if not _sets(given, f"data.{key}"):
                 setattr(config.data, key, None)  # it was another corpus's
+        config.data.features = merge(given).data.features
     anchor_paths(config)
     # In bf16, rounding depends on the batch, and so would a sampled reply.
     if not model["lora_rank"]:  # a frozen base may be too large for that
@@ -178,8 +186,10 @@ def anchor_paths(config: Config) -> None:
     vision.lavis_python = _absolute(vision.lavis_python)
     if data.name and not is_named(data.name) and with_home(data.name).exists():
         data.name = _absolute(data.name)
-    if vision.encoder and with_home(vision.encoder).exists():
-        vision.encoder = _absolute(vision.encoder)
+    data.features = {name: _absolute(path) for name, path in data.features.items()}
+    for sense in (vision, config.audio):
+        if sense.encoder and with_home(sense.encoder).exists():
+            sense.encoder = _absolute(sense.encoder)
 
 
 def _absolute(path: str) -> str:

@@ -5,17 +5,19 @@ import json
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from pame.config import Config, file_layers, flatten, merge, named_configs, override_layers
 from pame.data_modules.corpora import open_corpus
 from pame.data_modules.corpus import known_split
+from pame.data_modules.streams import stream_names
+from pame.dialogue import AUDIO, VISION
 from pame.distributed import slurm
 from pame.distributed.launchers import launcher_layout
 from pame.errors import UserError
 from pame.evaluation.evaluate import evaluate, results_folder
 from pame.evaluation.shuffling import SIGNALS, NothingToShuffle
-from pame.features.media import with_media
 from pame.runs.run import Run
 from pame.runs.settings import chosen_layers, place_run, training_config
 from pame.training.prepare import prepare
@@ -29,7 +31,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Cell:
-    row: str  # FULL, or a config's name or file
+    row: str  # FULL, a config's name or file, or `no_` and a stream
     seed: int
     run: Run
     configs: list[str]
@@ -58,6 +60,11 @@ class Ablation:
         )
         self.corpus = open_corpus(self.common.data)
         self.folder = self.root or Path("checkpoints", f"{self.corpus.name}-ablation")
+
+    @cached_property
+    def streams(self) -> list[str]:
+        names = stream_names(self.corpus, self.corpus.read("train"), self.common)
+        return [name for name in names if name not in self.common.model.without_streams]
 
     def run(self) -> list[Path]:
         """Returns the rows' folders."""
@@ -94,9 +101,13 @@ class Ablation:
         rows = list(dict.fromkeys(self.rows or TABLE))
         if not self.rows and self.common.model.chat_template:
             rows = [row for row in rows if row not in ("no_mask", "no_residual")]  # which it lacks
-        if not self.rows and read_corpus and not any(with_media(self.corpus.read("train"))):
-            rows = [row for row in rows if "vision" not in row]
-            log.warning("With no clips or images, the two vision rows would repeat others, and are left out.")
+        if not self.rows and read_corpus:
+            rows += [f"no_{name}" for name in self.streams if name != VISION]
+            if VISION not in self.streams:
+                rows = [row for row in rows if row not in ("no_vision", "no_personality_vision")]
+                log.warning(
+                    "With no clips or images, the two vision rows would repeat others, and are left out."
+                )
         names = {row: row if row in (FULL, *named_configs()) else Path(row).stem for row in rows}
         if len(set(names.values())) < len(rows):
             raise UserError("Two rows would have the same folder. Give their files different names.")
@@ -105,9 +116,18 @@ class Ablation:
             for row, name in names.items():
                 folder = self.folder / name / f"seed-{seed}"
                 placing = [f"seed={seed}", f"run.dir={json.dumps(str(folder), ensure_ascii=False)}"]
-                configs = [*self.configs, *([] if row == FULL else [row])]
+                configs = [*self.configs]
+                if row.startswith("no_") and (stream := row[3:]) != VISION and self._is_stream(stream):
+                    without = [*self.common.model.without_streams, stream]
+                    placing.append(f"model.without_streams={json.dumps(without, ensure_ascii=False)}")
+                elif row != FULL:
+                    configs.append(row)
                 cells.append(Cell(row, seed, Run(folder), configs, [*self.overrides, *placing]))
         return cells
+
+    def _is_stream(self, name: str) -> bool:
+        """The corpus is read only if no config has this name."""
+        return name == AUDIO or (f"no_{name}" not in named_configs() and name in self.streams)
 
     def _settle(self, cell: Cell) -> Config:
         config = training_config("finetune", self.dataset, cell.configs, cell.overrides)
@@ -125,7 +145,8 @@ class Ablation:
             scoring.append(f"trainer.accelerator={accelerator}")
         if self._is_done(cell):
             return
-        for signal in (*(SIGNALS if cell.row == FULL else ()), None):
+        signals = [*SIGNALS, *(name for name in self.streams if name != VISION)]
+        for signal in (*(signals if cell.row == FULL else ()), None):
             if not (results_folder(cell.run.folder, self.split, signal) / "metrics.json").exists():
                 try:
                     evaluate(cell.run.folder, *scoring, split=self.split, shuffle=signal)

@@ -8,6 +8,7 @@ from lightning.pytorch import Trainer
 from pame.config import Config, ModelConfig
 from pame.data_modules.module import DialogueDataModule
 from pame.distributed import ranks
+from pame.encoding.tokens import NONE
 from pame.model.bundle import Bundle
 from pame.training.hardware import cpu_seconds_an_epoch
 
@@ -32,10 +33,19 @@ def announce(config: Config, bundle: Bundle, data: DialogueDataModule, trainer: 
     log.info("%d blocks, %.0fM parameters%s, on %s in %s.", blocks, size, frozen, where, trainer.precision)
     if ranks.world_size() > config.data.batch_size:
         log.warning("Warning: data.batch_size is for all ranks together, so some of them have nothing to do.")
-    if not (config.model.vision and any(turn.picture is not None for tree in trees for turn in tree.turns)):
+    if bundle.labels_only:
+        log.info(
+            "It learns %s labels, and no replies.",
+            f"{sum(label != NONE for tree in trees for label in tree.labels):,}",
+        )
+    if streams := data.streams["train"]:
+        log.info(
+            "Streams: %s.", ", ".join(f"{name} on {len(streams[name].by_turn):,} turns" for name in streams)
+        )
+    else:
         lacking = f"there are no clips or images. {data.corpus.media_hint}".strip()
         log.info("Training is text-only: %s", lacking if config.model.vision else "model.vision is off.")
-    if device.type != "cpu" or config.model.random_width:
+    if device.type != "cpu" or (config.model.random_width and not network.emotion_encoder):
         return
     epochs = trainer.max_epochs if trainer.max_epochs and trainer.max_epochs > 0 else math.inf
     if trainer.max_steps > 0:

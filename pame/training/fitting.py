@@ -21,7 +21,7 @@ from pame.distributed.launchers import APART
 from pame.distributed.trainer import make_trainer, quiet_lightning
 from pame.errors import SMALLER_MODEL, SharedError, UserError, curing_out_of_memory
 from pame.evaluation.card import write_card
-from pame.features.encoder import Recipe
+from pame.features.stream import Senses
 from pame.runs.metrics_csv import VALID_LOSS, MetricsCsv
 from pame.runs.run import Run, deciding_settings
 from pame.training.hardware import allowing_tf32, peak_memory_gb, training_precision
@@ -53,7 +53,7 @@ class Prepared:
     data: LightningDataModule
     digest: str  # of the data
     facts: dict[str, Any]  # for the run's record
-    vision: Recipe | None = None
+    senses: Senses | None = None
     on_begin: Callable[[], None] = lambda: None  # for the leader, once it holds the folder
 
 
@@ -97,7 +97,7 @@ def fit(job: Job) -> Run:
                 if not is_locked:  # another launch may have got here first
                     held.enter_context(run.locked())
                     run.check_free_for(config)
-                continuing = run.continues(config, prepared.vision, digest, job.module_name)
+                continuing = run.continues(config, prepared.senses, digest, job.module_name)
                 run.begin(config, continuing, digest, trainer.precision, job.module_name)
                 prepared.on_begin()
         try:

@@ -30,12 +30,17 @@ def cpu_seconds_an_epoch(network: Network, trees: Sequence[Tree], precision: str
     """An estimate, from the epoch's multiplications and a brief timing of this CPU."""
     tokens = sum(len(tree.rows) for tree in trees)
     predicted = sum(tree.targets for tree in trees)
+    encoder = dict(network.emotion_encoder.text.named_parameters()) if network.emotion_encoder else {}
+    others = set(network.parameters()) - set(encoder.values()) if predicted or not encoder else ()
     products = sum(  # a frozen matrix needs no gradient of its own
         (predicted if network.generator.shape.vocab_size in p.shape else tokens)
         * p.numel()
         * (2 + p.requires_grad)
-        for p in network.parameters()
+        for p in others
         if p.ndim == 2
+    )
+    products += sum(len(tree.turn_rows) for tree in trees if tree.turn_rows is not None) * sum(
+        p.numel() * (1 + 2 * p.requires_grad) for name, p in encoder.items() if "embeddings" not in name
     )
     dtype = torch.bfloat16 if precision.startswith("bf16") else torch.float32
     left, right = torch.ones(512, 768, dtype=dtype), torch.ones(768, 3072, dtype=dtype)

@@ -42,6 +42,8 @@ class TrainingModule(SteppingModule):
         self.hidden_size = self.network.hidden_size
         if config.hardware.checkpoint_activations:
             self.network.generator.checkpoint_activations()
+            if self.network.emotion_encoder:
+                self.network.emotion_encoder.text.checkpoint_activations()
         if config.hardware.compile:
             self.network.generator.compile_layers()
         self.samples: Sequence[Tree] = ()  # answered after each validation, for W&B
@@ -62,6 +64,8 @@ class TrainingModule(SteppingModule):
         settings, generator = self.config.optim, self.network.generator
         embeddings = generator.input_embeddings.weight
         rates = {p: settings.word_lr if p is embeddings else settings.lr for p in generator.parameters()}
+        if self.network.emotion_encoder:
+            rates |= dict.fromkeys(self.network.emotion_encoder.text.parameters(), settings.encoder_lr)
         rates |= {p: settings.new_lr for p in self.parameters() if p not in rates}
         return [(rate, parameter) for parameter, rate in rates.items() if parameter.requires_grad]
 
@@ -75,6 +79,9 @@ class TrainingModule(SteppingModule):
             )
         save_bundle(self.bundle, folder)
 
+    def on_validation_epoch_start(self) -> None:
+        self.bundle.temperature = 1.0  # so that no figure depends on an earlier validation
+
     @curing_out_of_memory(SMALLER_BATCHES)
     def validation_step(self, share: list[Batch], batch_idx: int = 0) -> None:
         for batch in share:
@@ -84,7 +91,11 @@ class TrainingModule(SteppingModule):
         tally, self._tally = Tally.join(ranks.gather(self._tally)), Tally()
         self._validated, scored = tally.ledger.labels, tally.figures()
         figures = {name: value for name in VALID_FIGURES if (value := scored.get(name)) is not None}
-        self.report(self.weigh({name: figures.get(name, 0) for name in LOSSES}), figures)
+        losses = {name: figures.get(name, 0) for name in LOSSES}
+        self.bundle.temperature, calibrated = tally.calibration()
+        if self.network.emotion_encoder:  # it grows overconfident long before it stops improving
+            losses["emotion_loss"] = calibrated
+        self.report(self.weigh(losses), figures)
 
     def validation_extras(self, with_samples: bool) -> dict[str, Any]:
         extras: dict[str, Any] = {}

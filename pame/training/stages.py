@@ -20,8 +20,9 @@ from pame.data_modules.corpora import open_corpus
 from pame.data_modules.hindsight import Hindsight
 from pame.data_modules.in_memory import Data, GivenDialogues, read_data
 from pame.data_modules.module import DialogueDataModule, scored_replies, training_dialogues
-from pame.data_modules.pictures import sample_tokens, training_pictures, visual_width
+from pame.data_modules.streams import training_streams
 from pame.data_modules.terms import corpus_entry
+from pame.dialogue import VISION
 from pame.distributed import ranks
 from pame.distributed.trainer import check_validation_interval
 from pame.encoding.batch import collate
@@ -105,20 +106,23 @@ def _prepare(
     trainer: Trainer,
 ) -> Prepared:
     """Every rank does this. Downloads and features are made under a lock, by whichever comes first."""
-    corpus = given.corpus(config.data) if given else open_corpus(config.data, media=config.model.vision)
+    corpus = given.corpus(config.data) if given else open_corpus(config.data, media=config.reads_media)
     splits = training_dialogues(corpus, config)
     log_labels(splits["train"])
-    pictures, recipe = training_pictures(corpus, splits, config)
+    if config.model.emotion_encoder and not corpus.labels:
+        raise UserError(f"{corpus.name} has no emotion labels to train on. Set model.emotion_encoder=null.")
+    streams, senses = training_streams(corpus, splits, config)
 
     torch.manual_seed(config.seed)
-    settings = replace(config.model, visual_width=visual_width(pictures["train"])) if recipe else config.model
+    settings = replace(config.model, visual_width=senses.widths.get(VISION, config.model.visual_width))
     frozen_dtype = torch.bfloat16 if trainer.precision == "bf16-mixed" else torch.float32
     parent = load_bundle(Path(config.init_from), frozen_dtype) if config.init_from else None
     if parent:
         log.info("Starting from %s.", config.init_from)
-        bundle = build.from_parent(parent, settings, corpus.labels, recipe)
+        bundle = build.from_parent(parent, settings, corpus.labels, senses, corpus.names_are_people)
     else:
-        bundle = build.from_base(settings, corpus.labels, recipe, frozen_dtype)
+        bundle = build.from_base(settings, corpus.labels, senses, frozen_dtype, corpus.names_are_people)
+    bundle.labels_only = config.optim.reply_weight == 0 and bool(corpus.labels)
     bundle.corpora = (*(parent.corpora if parent else ()), corpus_entry(config.data.name))
     if config.model.personality_history:
         bundle.history = History.of(
@@ -128,22 +132,23 @@ def _prepare(
             log.warning("Warning: %s names roles and not people, so no speaker has a history.", corpus.name)
     check_decoding(bundle.network, config.decode)
     warn_of_unread_prompts(bundle, bool(settings.system_prompt) or any(d.system for d in splits["train"]))
+    hindsight = None
     if settings.chat_template:
         replies = partial(scored_replies, corpus, settings=config.data)
         hindsight = Hindsight(splits["train"], replies, bundle.indicator, config)
         bundle.habits = hindsight.habits(
             not corpus.one_party_replies, parent.habits if parent else bundle.habits
         )
-        data = DialogueDataModule(corpus, splits, pictures, bundle.encoder, config, hindsight)
-    else:
-        data = DialogueDataModule(corpus, splits, pictures, bundle.encoder, config)
+    data = DialogueDataModule(corpus, splits, streams, bundle.encoder, config, hindsight, bundle.labels_only)
     if parent is None or parent.network.text_depth != bundle.network.text_depth:
         with curing_out_of_memory(SMALLER_MODEL):  # on the device, as a CPU would take long over a large base
             batch = collate(_measured(data.trees["train"], bundle)).to(device := trainer.strategy.root_device)
             build.measure_text_states(bundle.network.to(device), batch)
             bundle.network.cpu()
-    if recipe and not (parent and parent.vision and parent.vision.digest == recipe.digest):
-        bundle.network.refine.standardise.measure(sample_tokens(pictures["train"]))
+    for name in senses.widths.keys() - (parent.senses.kept_by(senses) if parent else set()):
+        bundle.network.refine_encoder(name).standardise.measure(
+            streams["train"][name].sample(), name in senses.own
+        )
     check_validation_interval(trainer, math.ceil(len(data.trees["train"]) / config.data.batch_size))
     if ranks.is_leader():
         announce(config, bundle, data, trainer)
@@ -158,7 +163,7 @@ def _prepare(
         if given:
             given.save(run.given_dialogues)
 
-    return Prepared(module, data, data.digest(), _facts(data), bundle.vision, note_data)
+    return Prepared(module, data, data.digest(), _facts(data), bundle.senses, note_data)
 
 
 def _measured(trees: Sequence[Tree], bundle: Bundle) -> Sequence[Tree]:
@@ -170,7 +175,8 @@ def _measured(trees: Sequence[Tree], bundle: Bundle) -> Sequence[Tree]:
 
 
 def _facts(data: DialogueDataModule) -> dict[str, Any]:
-    turns = [(dialogue, index) for dialogue in data.splits["train"] for index in range(len(dialogue.turns))]
-    pictures = data.pictures.get("train")
-    seen = sum(pictures(*turn) is not None for turn in turns) if pictures else 0
-    return {"turns": len(turns), "turns_with_picture": seen}
+    counts = {name: len(stream.by_turn) for name, stream in data.streams["train"].items()}
+    facts = {"turns": sum(len(dialogue.turns) for dialogue in data.splits["train"])}
+    return (
+        facts | {"turns_with_picture": counts.pop(VISION, 0)} | {f"turns_with_{n}": counts[n] for n in counts}
+    )

@@ -12,7 +12,7 @@ from transformers.models.blip.image_processing_pil_blip import BlipImageProcesso
 
 from pame.config import VisionConfig
 from pame.errors import UserError
-from pame.features.store import FeatureStore
+from pame.features.store import PictureStore
 from pame.features.transformers_encoder import TransformersEncoder
 from support.made_up_media import SMALL_VIT, save_vit
 
@@ -85,7 +85,7 @@ def test_the_default_is_blip_and_nothing_stands_in_for_it(monkeypatch):
     with pytest.raises(
         UserError, match=r"no route to Salesforce/blip-image-captioning-base\nSet vision\.encoder"
     ):
-        FeatureStore(VisionConfig()).encoder  # noqa: B018
+        PictureStore(VisionConfig()).encoder  # noqa: B018
 
 
 def test_the_digest_follows_weights_and_preprocessing_but_not_the_folder(tmp_path, vit):

@@ -7,7 +7,8 @@ from PIL import Image
 
 from pame.dialogue import Media
 from pame.features import frames
-from pame.features.frames import Unreadable, read_frames
+from pame.features.encoder import Unreadable
+from pame.features.frames import read_frames
 from support.made_up_media import write_video
 
 BITS = 12

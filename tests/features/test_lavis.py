@@ -11,7 +11,7 @@ import torch
 
 from pame.config import VisionConfig
 from pame.dialogue import Dialogue, Media, Turn
-from pame.features.store import FeatureStore
+from pame.features.store import PictureStore
 from support.faces import write_with_faces
 from support.made_up import random_dialogues, small
 
@@ -52,9 +52,9 @@ def test_a_python_that_lacks_lavis_is_reported(pame, corpus):
 def test_the_real_lavis_from_features_to_replies(pame, corpus, base, tmp_path):
     python, image = os.environ["PAME_LAVIS_PYTHON"], tmp_path / "pictures/d0-0_0.png"
     subprocess.run([python, "-c", REFERENCE, image], check=True)
-    library = FeatureStore(VisionConfig("lavis", "random.pth", frames=1, grid=1, lavis_python=python))
+    library = PictureStore(VisionConfig("lavis", "random.pth", frames=1, grid=1, lavis_python=python))
     dialogue = Dialogue("d", (Turn("A", "yes", media=Media(image)),))
-    ours, states = library.pictures("one", "all", [dialogue])(dialogue, 0)(), torch.load("states.pt")
+    ours, states = library.stream("one", "all", [dialogue])(dialogue, 0)(), torch.load("states.pt")
     library.close()
     torch.testing.assert_close(ours, torch.stack([states[0], states[1:].mean(0)]), atol=3e-3, rtol=3e-3)
 

@@ -12,7 +12,7 @@ import pytest
 from pame.config import VisionConfig
 from pame.dialogue import Dialogue, Media, Turn
 from pame.features.frames import read_frames
-from pame.features.store import FeatureStore
+from pame.features.store import PictureStore
 from support.faces import write_with_faces
 from support.made_up import random_dialogues, small
 from support.made_up_media import write_iemocap, write_meld, write_video
@@ -31,12 +31,12 @@ PREPARE = """
 import json, re, sys, time
 from pame.cli.arguments import corpus_config
 from pame.data_modules.corpora import open_corpus
-from pame.features.store import FeatureStore
+from pame.features.store import PictureStore
 config = corpus_config(sys.argv[1], None, None, sys.argv[2:])
-library = FeatureStore(config.vision)
+library = PictureStore(config.vision)
 library.encoder
 start, dialogues = time.perf_counter(), open_corpus(config.data).dialogues
-pictures = library.pictures("chats", "all", dialogues).by_turn.values()
+pictures = library.stream("chats", "all", dialogues).by_turn.values()
 seconds, size = time.perf_counter() - start, sum(picture().nbytes for picture in pictures)
 peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 print(json.dumps([seconds, peak / 1000, size / 1e6]))
@@ -94,7 +94,7 @@ def test_a_long_clip_costs_no_more_than_twice_a_short_one(tmp_path, capsys):
 def test_extraction_keeps_up_with_the_bare_encoder(tmp_path, capsys):
     clip = Media(write_scene(tmp_path / "a.mp4", 3, 720))
     dialogues = [Dialogue("d", (Turn("A", "yes", media=clip),) * 12)]
-    library = FeatureStore(VisionConfig(encoder="google/vit-base-patch16-224"))
+    library = PictureStore(VisionConfig(encoder="google/vit-base-patch16-224"))
     batch = [library.encoder.prepare(frame) for frame in read_frames(clip, 4)] * 4
     library.encoder.states(batch)
     rates = []
@@ -103,7 +103,7 @@ def test_extraction_keeps_up_with_the_bare_encoder(tmp_path, capsys):
         for _ in range(3):
             library.encoder.states(batch)
         middle = time.perf_counter()
-        assert library.pictures("scene", str(attempt), dialogues).encoded == 12
+        assert library.stream("scene", str(attempt), dialogues).encoded == 12
         rates.append((48 / (middle - start), 48 / (time.perf_counter() - middle)))
     bare, whole = map(statistics.median, zip(*rates, strict=True))
     report(capsys, f"frames a second: bare encoder {bare:.2f}, extraction {whole:.2f}")

@@ -18,7 +18,7 @@ from pame.data_modules.corpora import open_corpus
 from pame.dialogue import Dialogue, Media, Turn
 from pame.errors import UserError
 from pame.features.media import require_most
-from pame.features.store import FeatureStore
+from pame.features.store import PictureStore
 from support.faces import write_with_faces
 from support.made_up import random_dialogues
 from support.made_up_media import save_vit, write_video
@@ -96,8 +96,8 @@ def test_each_turn_gets_its_own_features_however_they_were_batched(tmp_path, vit
         write_video(path, [image] * 5) if number % 2 else image.save(path)
         turns.append(Turn("A", "yes", media=Media(path)))
     dialogue = Dialogue("d", tuple(turns))
-    library = FeatureStore(VisionConfig(encoder=vit, frames=3, batch_size=7, workers=3))
-    pictures = library.pictures("mixed", "train", [dialogue])
+    library = PictureStore(VisionConfig(encoder=vit, frames=3, batch_size=7, workers=3))
+    pictures = library.stream("mixed", "train", [dialogue])
     alone = [library.encoder.encode([library.encoder.prepare(image)], 2)[0].repeat(3, 1) for image in images]
     distances = torch.tensor(
         [[(pictures(dialogue, n)() - one).abs().max() for one in alone] for n in range(6)]
@@ -108,8 +108,8 @@ def test_each_turn_gets_its_own_features_however_they_were_batched(tmp_path, vit
 
 def test_features_stay_on_disk(corpus, vit):
     dialogues = open_corpus(DataConfig(str(corpus))).dialogues
-    library = FeatureStore(VisionConfig(encoder=vit))
-    picture = library.pictures("chats", "all", dialogues)(dialogues[0], 0)
+    library = PictureStore(VisionConfig(encoder=vit))
+    picture = library.stream("chats", "all", dialogues)(dialogues[0], 0)
     assert picture().shape == (4 * 5, 24)
     shutil.rmtree(library.root)
     with pytest.raises(FileNotFoundError):

@@ -54,7 +54,7 @@ def lively_bundle(base, **settings):
 
 
 def batch_of(bundle, dialogues, replies=every_reply, pictures=random_pictures):
-    return collate(bundle.encoder.encode(dialogues, replies, pictures))
+    return collate(bundle.encoder.encode(dialogues, replies, pictures and {"vision": pictures}))
 
 
 def write_dialogues(path, dialogues):

@@ -9,7 +9,7 @@ from PIL import Image
 from pame.config import ModelConfig, VisionConfig
 from pame.encoding.chat_tree import ChatHabits
 from pame.encoding.tokenizer import Tokenizer
-from pame.features.store import FeatureStore
+from pame.features.store import PictureStore
 from pame.model import build
 from pame.runs.saved_model import save_bundle
 from support.made_up import LABELS, WORDS
@@ -24,7 +24,7 @@ def save_model(folder, base, vit=None, habits=None, **settings):
     torch.manual_seed(0)
     config, recipe = ModelConfig(base, blocks=2, **settings), None
     if vit:
-        store = FeatureStore(VisionConfig(encoder=str(vit), frames=2))
+        store = PictureStore(VisionConfig(encoder=str(vit), frames=2))
         config = replace(config, visual_width=store.encoder.tower.config.hidden_size)
         recipe = store.recipe
     bundle = build.from_base(config, LABELS, recipe)

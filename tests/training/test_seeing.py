@@ -144,7 +144,7 @@ def test_a_later_stage_inherits_the_encoder_and_says_when_it_is_changed(
     finetune("vision.frames=2")
     again = ["finetune", "meld", "init_from=run", f"data.root={meld}", "trainer.max_steps=1"]
     pame(*again, "run.dir=same")
-    assert load_bundle(Path("same")).vision == load_bundle(Path("run")).vision
+    assert load_bundle(Path("same")).senses == load_bundle(Path("run")).senses
     report = json.loads(pame("features", "meld", "init_from=run", "--root", meld))
     assert report["splits"]["train"]["encoded"] == 0
     assert "another vision encoder" not in caplog.text

@@ -13,7 +13,7 @@ from pame.frontends.caution import CAUTION
 from pame.frontends.web import views
 from pame.frontends.web.gate import MOST_CALL_BYTES
 from pame.frontends.web.handlers import Handlers, Visit
-from pame.inference.engine import TEXT_ONLY
+from pame.inference.perception import TEXT_ONLY
 from pame.inference.question import known_type
 from pame.inference.responder import Responder
 from pame.io.traits import read_letters

@@ -11,7 +11,7 @@ from PIL import Image, UnidentifiedImageError
 from pame.dialogue import Media
 from pame.errors import UserError
 from pame.features.frames import STILL_FORMATS
-from pame.inference.pictures import frames_of
+from pame.inference.perception import frames_of
 
 MOST_MEGABYTES = 100
 THUMBNAIL = (320, 240)

@@ -81,7 +81,7 @@ def _load_stock(source: str, config: Any, settings: ModelConfig, frozen_dtype: t
         load_model(AutoModelForCausalLM, source, dtype="auto"),
     )
     base = str(Path(source).absolute()) if Path(source).is_dir() else source  # so that the run can move
-    origin = {"base": base, "license": _license(source)}
+    origin = {"base": base, "license": stated_license(source)}
     if not settings.lora_rank:
         origin["config"] = json.loads(model.config.to_json_string(use_diff=False)) | {"_name_or_path": ""}
     generator = Stock(model, shape, origin).prepare(settings.lora_rank, frozen_dtype)
@@ -116,7 +116,7 @@ def _tokenizer(stock: Any, source: str, settings: ModelConfig) -> Tokenizer:
     return Tokenizer(backend, Marks(bos, separator, ends[0], ends[1:]), template)
 
 
-def _license(source: str) -> str | None:
+def stated_license(source: str) -> str | None:
     try:
         card = (
             Path(source, "README.md") if Path(source).is_dir() else Path(hf_hub_download(source, "README.md"))

@@ -1,0 +1,104 @@
+"""An encoder of transformers, such as RoBERTa, under a mask by which no turn sees a later one."""
+
+import json
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface, AutoConfig, AutoModel, AutoTokenizer
+from transformers.initialization import no_init_weights
+
+from pame.cpu import attend, speed_up
+from pame.encoding.turn_text import TurnTokenizer, TurnTokens
+from pame.errors import UserError
+from pame.io.hub import load_model, loading
+from pame.model.backbones.loading import stated_license
+
+ATTENTION = "pame_turns"
+MOST_POSITIONS = 1024
+TOLERANCE = 1e-3  # of the states' norm
+_CURE = (
+    "Give model.emotion_encoder a model like RoBERTa, BERT or ModernBERT: its id, or a folder with a copy."
+)
+
+
+def _attend(
+    _: Any, query: Tensor, key: Tensor, value: Tensor, __: Any, **options: Any
+) -> tuple[Tensor, None]:
+    """As transformers calls it, with [1, heads, tokens, features]."""
+    masks, reach, mixed = options["turn_masks"], options.get("sliding_window"), []
+    parts = (part[0].to(value.dtype).split([*map(len, masks)], dim=1) for part in (query, key, value))
+    for mask, queries, keys, values in zip(masks, *parts, strict=True):
+        near = mask.tril(reach - 1).triu(1 - reach) if reach else mask
+        mixed.append(attend(queries, keys, values, near, options.get("scaling")))
+    return torch.cat(mixed, dim=1).transpose(0, 1)[None], None
+
+
+AttentionInterface.register(ATTENTION, _attend)
+
+
+class TextEncoder(nn.Module):
+    def __init__(self, model: Any, origin: dict[str, Any]) -> None:
+        """`origin` builds it again."""
+        super().__init__()
+        if hasattr(model, "pooler"):
+            model.pooler = None
+        self.model, self.origin, self.hidden_size = model.eval(), origin, model.config.hidden_size
+        # RoBERTa counts positions from after its padding's.
+        padding = getattr(getattr(model.embeddings, "position_embeddings", None), "padding_idx", None)
+        self.first_position = 0 if padding is None else padding + 1
+        model.set_attn_implementation(ATTENTION)
+        speed_up(model)
+
+    def forward(self, tokens: TurnTokens) -> Tensor:
+        """[tokens, hidden size]."""
+        windows = tokens.turn.tensor_split((tokens.position == 0).nonzero()[1:, 0].cpu())
+        return (
+            self.model(
+                input_ids=tokens.id[None],
+                position_ids=tokens.position[None] + self.first_position,
+                turn_masks=[turn[:, None] >= turn for turn in windows],
+            )
+            .last_hidden_state[0]
+            .float()
+        )
+
+    def freeze(self, share: float) -> None:
+        """The embeddings, and that share of the layers from the bottom."""
+        depth = self.model.config.num_hidden_layers
+        layers = next(m for m in self.model.modules() if isinstance(m, nn.ModuleList) and len(m) == depth)
+        self.model.requires_grad_(share < 1)
+        for part in (self.model.embeddings, *layers[: round(share * depth)]) if share else ():
+            part.requires_grad_(False)
+
+    def checkpoint_activations(self) -> None:
+        self.model.activation_checkpointing_enable(activation_checkpointing_kwargs={"use_reentrant": False})
+
+
+def load_text_encoder(name: str, names_speakers: bool) -> tuple[TextEncoder, TurnTokenizer]:
+    with loading("emotion encoder", name, _CURE) as source:
+        stock = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        if None in (marks := (stock.cls_token_id, stock.sep_token_id)):
+            raise ValueError("its tokenizer has no class token or separator")
+        model = load_model(AutoModel, source)
+        ids = [marks[0], *stock.encode("so far so good", add_special_tokens=False), marks[1]]
+        with torch.no_grad():
+            expected = model.eval()(torch.tensor([ids])).last_hidden_state[0]
+            config = json.loads(model.config.to_json_string(use_diff=False)) | {"_name_or_path": ""}
+            encoder = TextEncoder(model, {"config": config, "license": stated_license(source)})
+            positions = min(model.config.max_position_embeddings - encoder.first_position, MOST_POSITIONS)
+            tokenizer = TurnTokenizer(stock.backend_tokenizer, *marks, positions, names_speakers)
+            rows: list[np.ndarray] = [tokenizer.rows([ids[::-1]]), tokenizer.rows([ids, ids[::-1]])]
+            found = encoder(TurnTokens.join(rows))[len(ids) : 2 * len(ids)]
+    if not (found - expected).norm() <= TOLERANCE * expected.norm():
+        raise UserError(f"model.emotion_encoder: '{name}' cannot be kept from seeing later turns. {_CURE}")
+    return encoder, tokenizer
+
+
+def restore_text_encoder(origin: dict[str, Any]) -> TextEncoder:
+    """For stored weights to be loaded into."""
+    with no_init_weights():
+        return TextEncoder(
+            AutoModel.from_config(AutoConfig.for_model(**origin["config"]), dtype=torch.float32), origin
+        )
