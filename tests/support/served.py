@@ -10,6 +10,7 @@ from pame.config import ModelConfig, VisionConfig
 from pame.encoding.chat_tree import ChatHabits
 from pame.encoding.tokenizer import Tokenizer
 from pame.features.store import PictureStore
+from pame.features.stream import Senses
 from pame.model import build
 from pame.runs.saved_model import save_bundle
 from support.made_up import LABELS, WORDS
@@ -22,12 +23,12 @@ MARKUP = "<img src=x onerror=alert(1)> <b>red</b> **cat** ${1+1} {{x}} $x^2$ &am
 def save_model(folder, base, vit=None, habits=None, **settings):
     """With noise on every weight, so that each input changes the reply."""
     torch.manual_seed(0)
-    config, recipe = ModelConfig(base, blocks=2, **settings), None
+    config, recipe = ModelConfig(base, blocks=2, **settings), Senses()
     if vit:
         store = PictureStore(VisionConfig(encoder=str(vit), frames=2))
         config = replace(config, visual_width=store.encoder.tower.config.hidden_size)
-        recipe = store.recipe
-    bundle = build.from_base(config, LABELS, recipe)
+        senses = Senses({"vision": config.visual_width}, {"vision": store.recipe})
+    bundle = build.from_base(config, LABELS, senses)
     bundle.habits = habits or bundle.habits
     with torch.no_grad():
         for parameter in bundle.network.parameters():
