@@ -23,7 +23,7 @@ MARKUP = "<img src=x onerror=alert(1)> <b>red</b> **cat** ${1+1} {{x}} $x^2$ &am
 def save_model(folder, base, vit=None, habits=None, **settings):
     """With noise on every weight, so that each input changes the reply."""
     torch.manual_seed(0)
-    config, recipe = ModelConfig(base, blocks=2, **settings), Senses()
+    config, senses = ModelConfig(base, blocks=2, **settings), Senses()
     if vit:
         store = PictureStore(VisionConfig(encoder=str(vit), frames=2))
         config = replace(config, visual_width=store.encoder.tower.config.hidden_size)
