@@ -4,8 +4,18 @@ import random
 from functools import cache
 
 import torch
-from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from tokenizers import (
+    AddedToken,
+    ByteLevelBPETokenizer,
+    Regex,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    trainers,
+)
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from pame.config import ModelConfig
 from pame.dialogue import Dialogue, Turn
@@ -158,3 +168,21 @@ def path_of(tokens, branch):
     """Which tokens lie between the root and the branch's tip."""
     trunk = ~tokens.in_branch & (tokens.tree == branch.tree) & (tokens.turn <= branch.turn)
     return trunk | (tokens.in_branch & (tokens.turn == branch.turn))
+
+
+def save_encoder(folder, family="roberta", positions=128):
+    """A small random model like BERT, with its tokenizer."""
+    marks = {"cls_token": "<s>", "pad_token": "<pad>", "sep_token": "</s>"}
+    vocabulary = ByteLevelBPETokenizer()
+    texts = [f"{word} {word}" for word in WORDS] * 2
+    vocabulary.train_from_iterator(texts, 400, special_tokens=[*marks.values()], show_progress=False)
+    PreTrainedTokenizerFast(tokenizer_object=vocabulary._tokenizer, **marks).save_pretrained(folder)
+    sizes = {"hidden_size": 24, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    sizes |= {"max_position_embeddings": positions + 2 * (family == "roberta"), "local_attention": 6}
+    ids = {"pad_token_id": 1, "bos_token_id": 0, "cls_token_id": 0, "eos_token_id": 2, "sep_token_id": 2}
+    config = AutoConfig.for_model(
+        family, vocab_size=vocabulary.get_vocab_size(), initializer_range=0.2, **sizes, **ids
+    )
+    torch.manual_seed(0)
+    AutoModel.from_config(config).save_pretrained(folder)
+    return str(folder)
