@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
@@ -16,14 +17,14 @@ from pame.data_modules.module import scored_dialogues, scored_replies
 from pame.distributed.trainer import check_trainer_keys
 from pame.errors import UserError
 from pame.evaluation.ledger import Ledger
-from pame.evaluation.metrics import Figures, label_measures, loss_figures, values
+from pame.evaluation.metrics import Figures, class_figures, label_measures, loss_figures, values
 from pame.io.atomic import write_text
 from pame.model.backbones.loading import load_base
 from pame.runs.run import Run
 from pame.runs.saved_model import find_model
 
 
-def baseline(config: Config, split: str, out: Path | None = None, finetune: bool = False) -> Figures:
+def baseline(config: Config, split: str, out: Path | None = None, finetune: bool = False) -> dict[str, Any]:
     """Perplexities of `model.base`, untuned or fine-tuned, and the emotion figures of the majority class."""
     if out and (Run(out).record.exists() or find_model(out)):
         raise UserError(f"{out} holds a run, whose figures this would replace. Choose another --out.")
@@ -48,7 +49,10 @@ def baseline(config: Config, split: str, out: Path | None = None, finetune: bool
             generator, seconds = finetune_plain(corpus, config, tokenizer, generator.shape)
             cost = {"training_seconds": round(seconds, 1)}
         losses = plain_losses(generator.eval(), tokenizer, progress(), replies)
-    figures = loss_figures(losses) | {"labelled": len(labels)} | values(label_measures(labels)) | cost
+    figures: dict[str, Any] = (
+        loss_figures(losses) | {"labelled": len(labels)} | values(label_measures(labels))
+    )
+    figures |= cost | class_figures(labels)
     if out:
         Ledger(losses, labels).save(out / split)
         write_text(out / split / "metrics.json", json.dumps(figures, indent=2) + "\n")

@@ -24,7 +24,7 @@ from pame.runs.saved_model import find_model, read_manifest
 
 NAME = "README.md"
 MARK = "<!-- PAME rewrites this card. Delete this line to keep your edits. -->"
-FIGURES = ("ppl", "dist1", "dist2", "emotion_accuracy", "emotion_weighted_f1")
+FIGURES = ("ppl", "dist1", "dist2", "emotion_accuracy", "emotion_weighted_f1", "emotion_macro_f1")
 SCORING_KEYS = (
     "seed",
     *(f"decode.{key}" for key in asdict(DecodeConfig()) if key != "batch_size"),
@@ -44,6 +44,19 @@ reply = Responder.load("THIS FOLDER, OR ITS HUB ID").reply([{"speaker": "Ana", "
 
 This is a research model, and no source of care or advice. The type is a weak guess from little text. Replies
 can be wrong or offensive, and can repeat the training data."""
+LABELLER_INTRODUCTION = """\
+# A PAME model
+
+Given a dialogue, it names each turn's emotion and its speaker's MBTI type, from that turn and earlier ones.
+
+```python
+from pame import Responder
+
+labels = Responder.load("THIS FOLDER, OR ITS HUB ID").label([{"speaker": "Ana", "text": "I got the job!"}])
+```
+
+This is a research model. An emotion is a guess at what its corpus would call the turn, and the type is a weak
+guess from little text."""
 
 log = logging.getLogger(__name__)
 
@@ -61,8 +74,11 @@ def write_card(run: Run) -> None:
 
 
 def _card(run: Run, config: Config, manifest: Mapping[str, Any]) -> str:
-    header = {"library_name": "pame", "pipeline_tag": "text-generation", "tags": ["dialogue", "empathy"]}
-    if is_hub_id(base := manifest["settings"]["base"]) and not manifest["settings"]["random_width"]:
+    model, labels_only = ModelConfig(**manifest["settings"]), manifest["labels_only"]
+    task = "text-classification" if labels_only else "text-generation"
+    header = {"library_name": "pame", "pipeline_tag": task, "tags": ["dialogue", "empathy"]}
+    base = (labels_only and model.emotion_encoder) or (not model.random_width and model.base)
+    if base and is_hub_id(base):
         header["base_model"] = base
     settings = {
         key: value if key == "model.system_prompt" else _without_folders(value)
@@ -73,7 +89,7 @@ def _card(run: Run, config: Config, manifest: Mapping[str, Any]) -> str:
         [
             f"---\n{yaml.safe_dump(header)}---",
             MARK,
-            INTRODUCTION,
+            LABELLER_INTRODUCTION if labels_only else INTRODUCTION,
             to_markdown(tables, []).strip(),
             "## Settings\n\nOf the last stage of training. A path is cut to its last part.",
             # JSON keeps each value on its line, so none can close the block.
@@ -137,14 +153,20 @@ def _data(manifest: Mapping[str, Any]) -> Table:
 
 
 def _figures(run: Run, config: Config) -> Table:
+    scored = dict(_scored(run, config))
+    keys = [key for key in FIGURES if any(key in found for found in scored.values())]
     rows = [
-        [Cell(name), *(Cell(f"{found[key]:.2f}" if key in found else "") for key in FIGURES)]
-        for name, found in _scored(run, config)
+        [Cell(name), *(Cell(f"{found[key]:.2f}" if key in found else "") for key in keys)]
+        for name, found in scored.items()
     ]
-    caption = "Perplexity is by subword, with the predicted emotion. It does not compare with other papers'."
+    caption = (
+        "Perplexity is by subword, with the predicted emotion. It does not compare with other papers'."
+        if "ppl" in keys
+        else "Each emotion is predicted from its turn and earlier ones. Many papers also use later ones."
+    )
     evaluated = any((run.folder / split / METRICS).exists() for split in SPLITS)
     notes = [] if evaluated else ["Evaluating the run adds the figures of a whole split."]
-    return Table("Figures", caption, ["Scored on", *FIGURES], rows, notes)
+    return Table("Figures", caption, ["Scored on", *keys], rows, notes)
 
 
 def _scored(run: Run, config: Config) -> Iterator[tuple[str, Mapping[str, float]]]:

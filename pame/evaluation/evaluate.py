@@ -203,7 +203,10 @@ def _write(folder: Path, module: EvaluationModule, dialogues: Sequence[Dialogue]
 
     ledger, replies = module.whole.ledger, sorted(module.whole.replies, key=lambda pair: place(pair[0].id))
     rows = (json.dumps(_row(*pair), ensure_ascii=False) + "\n" for pair in replies)
-    write_text(folder / "replies.jsonl", "".join(rows))
+    if replies:
+        write_text(folder / "replies.jsonl", "".join(rows))
+    else:
+        (folder / "replies.jsonl").unlink(missing_ok=True)
     ledger.replies.sort(key=lambda entry: place(entry.id))
     ledger.labels.sort(key=lambda entry: place(entry.id))
     ledger.save(folder)

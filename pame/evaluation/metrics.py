@@ -6,8 +6,9 @@ Each is a formula over counts by dialogue, so it depends on no batch or rank, an
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,10 +30,20 @@ class Measure:
     parts: Array  # [dialogue, column], sorted by name: what the totals lose without that dialogue
     formula: Callable[[Array], Array]  # [..., column] -> [...]
     additive: bool = True  # a count of distinct things is not: a dialogue drawn twice adds nothing to it
+    columns: Sequence[tuple[int, str]] = ()  # their sorted names, where they depend on what was predicted
 
     @property
     def value(self) -> float:
         return float(self.formula(self.totals))
+
+    def aligned_with(self, other: "Measure") -> "Measure":
+        """The same figure, with zeros in the columns that only `other` has."""
+        if self.columns == other.columns:
+            return self
+        columns = sorted({*self.columns, *other.columns})
+        parts = np.zeros((len(self.parts), len(columns)))
+        parts[:, [*map(columns.index, self.columns)]] = self.parts
+        return replace(self, totals=parts.sum(0), parts=parts, columns=columns)
 
     def pairs_with(self, other: "Measure") -> bool:
         return (
@@ -52,6 +63,12 @@ def loss_figures(entries: Sequence[ReplyEntry]) -> Figures:
     loss, subwords = math.fsum(e.loss for e in entries), sum(e.subwords for e in entries)
     mean: Figures = {"reply_loss": loss / subwords if entries else None}
     return mean | values(loss_measures(entries)) | {"replies": len(entries)}
+
+
+def class_figures(entries: Sequence[LabelEntry]) -> dict[str, dict[str, Figures]]:
+    labelled, measures = Counter(entry.label for entry in entries), class_measures(entries, classes(entries))
+    figures = {name: values(measures[name]) | {"labelled": labelled[name]} for name in measures}
+    return {"emotion_classes": figures} if figures else {}
 
 
 def distinct_figures(replies: Sequence[str]) -> Figures:
@@ -92,16 +109,24 @@ def loss_measures(entries: Sequence[ReplyEntry]) -> dict[str, Measure]:
 def label_measures(entries: Sequence[LabelEntry]) -> dict[str, Measure]:
     if not entries:
         return {}
-    dialogues = [entry.dialogue for entry in entries]
-    items = {entry.id: entry.label for entry in entries}
-    names = np.array(sorted(set(items.values())))
-    gold = np.array([entry.label for entry in entries])[:, None] == names
-    predicted = np.array([entry.predicted for entry in entries])[:, None] == names
-    right = [(100 * (entry.label == entry.predicted), 1) for entry in entries]
+    accuracy = _class_counts(entries, classes(entries))
     return {
-        "emotion_accuracy": _summed(items, dialogues, right, _ratio),
-        "emotion_weighted_f1": _summed(items, dialogues, np.hstack([gold & predicted, gold, predicted]), _f1),
+        "emotion_accuracy": accuracy,
+        "emotion_weighted_f1": replace(accuracy, formula=_weighted_f1),
+        "emotion_macro_f1": replace(accuracy, formula=_macro_f1),
     }
+
+
+def classes(entries: Sequence[LabelEntry]) -> list[str]:
+    """As scikit-learn has them: any that is a label or a prediction."""
+    return sorted({name for entry in entries for name in (entry.label, entry.predicted)})
+
+
+def class_measures(entries: Sequence[LabelEntry], names: Sequence[str]) -> dict[str, dict[str, Measure]]:
+    """Over one class alone, accuracy is its recall, and the mean F1 its own."""
+    formulas = {"precision": _precision, "recall": _accuracy, "f1": _macro_f1}
+    counts = {name: _class_counts(entries, [name]) for name in names}
+    return {name: {key: replace(counts[name], formula=formulas[key]) for key in formulas} for name in names}
 
 
 def length_measures(replies: Sequence[SystemReply]) -> dict[str, Measure]:
@@ -121,6 +146,15 @@ def text_measures(replies: Sequence[SystemReply]) -> dict[str, Measure]:
         counts = [(score.sys_len, score.ref_len, *score.counts, *score.totals) for score in scores]
         measures["bleu"] = _summed(_references(replies), _dialogues(replies), counts, _bleu)
     return measures
+
+
+def _class_counts(entries: Sequence[LabelEntry], names: Sequence[str]) -> Measure:
+    """Accuracy, from how often each of the sorted `names` was right, was the label, and was predicted."""
+    gold = np.array([entry.label for entry in entries])[:, None] == np.array(names)
+    predicted = np.array([entry.predicted for entry in entries])[:, None] == np.array(names)
+    items, dialogues = {entry.id: entry.label for entry in entries}, [entry.dialogue for entry in entries]
+    measure = _summed(items, dialogues, np.hstack([gold & predicted, gold, predicted]), _accuracy)
+    return replace(measure, columns=[*product(range(3), names)])
 
 
 def _dialogues(replies: Sequence[SystemReply]) -> list[str]:
@@ -165,9 +199,25 @@ def _perplexity(totals: Array) -> Array:
     return np.exp(_ratio(totals))
 
 
-def _f1(totals: Array) -> Array:
+def _accuracy(totals: Array) -> Array:
+    right, gold, _ = np.split(totals, 3, axis=-1)
+    return 100 * right.sum(-1) / np.maximum(1, gold.sum(-1))
+
+
+def _precision(totals: Array) -> Array:
+    right, _, predicted = np.split(totals, 3, axis=-1)
+    return 100 * right.sum(-1) / np.maximum(1, predicted.sum(-1))
+
+
+def _weighted_f1(totals: Array) -> Array:
     right, gold, predicted = np.split(totals, 3, axis=-1)
     return 100 * (gold * 2 * right / np.maximum(1, gold + predicted)).sum(-1) / gold.sum(-1)
+
+
+def _macro_f1(totals: Array) -> Array:
+    right, gold, predicted = np.split(totals, 3, axis=-1)
+    present = np.count_nonzero(gold + predicted, axis=-1)
+    return 100 * (2 * right / np.maximum(1, gold + predicted)).sum(-1) / np.maximum(1, present)
 
 
 def _bleu(totals: Array) -> Array:

@@ -8,7 +8,7 @@ from lightning.pytorch import LightningModule
 from pame.config import Config
 from pame.distributed import ranks
 from pame.encoding.batch import Batch
-from pame.evaluation.metrics import Figures, distinct_figures
+from pame.evaluation.metrics import class_figures, distinct_figures
 from pame.evaluation.shuffling import UNCHANGED, NothingToShuffle, shuffled
 from pame.evaluation.tally import Tally
 from pame.inference.answering import Answering
@@ -62,7 +62,8 @@ class EvaluationModule(LightningModule):
         self.figures = {**_figures(self.whole), **apart}
 
 
-def _figures(tally: Tally) -> Figures:
+def _figures(tally: Tally) -> dict[str, Any]:
     replies = [reply for _, reply in tally.replies]
     seen = {"with_picture": sum(reply.with_picture for reply in replies)}
-    return tally.figures() | (distinct_figures([reply.text for reply in replies]) if replies else {}) | seen
+    distinct = distinct_figures([reply.text for reply in replies]) if replies else {}
+    return {**tally.figures(), **distinct, **seen, **class_figures(tally.ledger.labels)}

@@ -55,7 +55,9 @@ class Tally:
     def figures(self) -> Figures:
         figures = loss_figures(self.ledger.replies) | {"labelled": len(labels := self.ledger.labels)}
         if not labels:
-            return figures | dict.fromkeys(["emotion_loss", "emotion_accuracy", "emotion_weighted_f1"])
+            return figures | dict.fromkeys(
+                ["emotion_loss", "emotion_accuracy", "emotion_weighted_f1", "emotion_macro_f1"]
+            )
         figures["emotion_loss"] = self._emotion_loss(1)
         return figures | values(label_measures(labels))
 

@@ -42,7 +42,9 @@ def read_replies(path: Path, split: str = "test") -> list[SystemReply]:
         if not found and (seeds := sorted(path.glob("seed-*"))):
             raise UserError(f"{path} holds a run for each seed. Name one, such as {seeds[0]}.")
         if not found and (path / split / "metrics.json").exists():
-            raise UserError(f"{path} has figures but no replies, as a baseline writes none.")
+            raise UserError(
+                f"{path} has figures but no replies, as a model of labels alone or a baseline writes none."
+            )
         if not found:
             raise UserError(f"No {split}/replies.jsonl in {path}. Run `pame evaluate` on it first.")
         path = found[0]

@@ -132,6 +132,7 @@ def test_evaluation_scores_each_reply_once_on_any_number_of_ranks(pame, finetune
     figures, replies = json.loads(pame("evaluate", "run")), Path("run/test/replies.jsonl").read_text()
     Path("run/test/replies.jsonl").unlink()
     shared = json.loads(pame("evaluate", "run", "trainer.devices=2", "decode.batch_size=3"))
+    assert shared.pop("emotion_classes") == figures.pop("emotion_classes")
     assert shared == pytest.approx(figures, rel=1e-5)
     assert Path("run/test/replies.jsonl").read_text() == replies
 

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from sklearn.metrics import accuracy_score, f1_score
+from sklearn.metrics import accuracy_score, classification_report, f1_score
 from transformers import AutoTokenizer, GPT2LMHeadModel
 
+from pame.config import flatten
 from pame.dialogue import TYPES, Dialogue, Turn
 from pame.evaluation.ledger import ReplyEntry
 from pame.evaluation.metrics import distinct_figures, loss_figures
@@ -45,12 +46,17 @@ def run(trained, tmp_path):
 def evaluated(pame, run, *arguments):
     figures = json.loads(pame("evaluate", run, *arguments))
     assert figures == json.loads((run / "test/metrics.json").read_text())
-    return figures, read_lines(run / "test/replies.jsonl")
+    return flatten(figures), read_lines(run / "test/replies.jsonl")
 
 
 def emotion_figures(predicted):
     gold, predicted = zip(*(pair for pair in zip(GOLD, predicted, strict=True) if pair[0]), strict=True)
+    each = classification_report(gold, predicted, output_dict=True, zero_division=0)
+    keys = {"precision": "precision", "recall": "recall", "f1": "f1-score"}
     return {
+        **{f"emotion_classes.{name}.{key}": 100 * each[name][keys[key]] for name in LABELS for key in keys},
+        **{f"emotion_classes.{name}.labelled": each[name]["support"] for name in LABELS},
+        "emotion_macro_f1": 100 * f1_score(gold, predicted, average="macro"),
         "labelled": len(gold),
         "emotion_accuracy": 100 * accuracy_score(gold, predicted),
         "emotion_weighted_f1": 100 * f1_score(gold, predicted, average="weighted"),
@@ -134,7 +140,9 @@ def test_generate_gives_what_evaluate_gave(pame, run):
         replace(d, turns=d.turns[:1]) for d, i in PAIRS if i == 1 and d.turns[0].speaker != d.turns[1].speaker
     ]
     answers = parse_lines(pame("generate", run / "model", write_dialogues(Path("in.jsonl"), openings)))
-    keys = ("reply", "emotion", "personality")
+    keys = ("reply", "emotion", "personality", "cut_off", "controls")
+    for row in (*answers, *scored.values()):
+        del row["controls"]["replier"]  # only `evaluate` knows the name
     assert len(openings) > 5
     assert answers == [{"id": d.id} | {key: scored[f"{d.id}:1"][key] for key in keys} for d in openings]
 
@@ -188,5 +196,5 @@ def test_baselines_equal_hugging_face_and_scikit_learn(pame, base, corpus):
         count += len(reply)
     seen = [turn.emotion for dialogue in random_dialogues(1, 24) for turn in dialogue.turns]
     expected = emotion_figures([max(LABELS, key=seen.count)] * len(GOLD)) | {"ppl": math.exp(total / count)}
-    figures = json.loads(pame("baseline", corpus, f"model.base={base}"))
+    figures = flatten(json.loads(pame("baseline", corpus, f"model.base={base}")))
     assert {name: figures[name] for name in expected} == pytest.approx(expected, rel=1e-5)

@@ -2,12 +2,10 @@ import base64
 import json
 import math
 import random
-import re
 import shutil
 import statistics
 import subprocess
 import sys
-from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -19,37 +17,10 @@ from pame.evaluation.ledger import LabelEntry, Ledger, ReplyEntry
 from pame.evaluation.report.table import Cell, Table, to_latex, to_markdown
 from support.files import read_lines, write_lines
 from support.made_up import LABELS, WORDS
+from support.pages import Page, numbers
 
 OUT = Path("checkpoints/report")
 AWKWARD = r"_a_b & 5% $x$ #1 {y} ~^ \z *s* `c` [l](u) <i>|&amp;"
-
-
-class Page(HTMLParser):
-    """Its tags, its text, and its tables as {first cell: {column: text}}."""
-
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.text, self.grids, self.in_cell = [], "", [], False
-        self.feed(html)
-        self.tables = [{r[0]: dict(zip(head, r, strict=True)) for r in rest} for head, *rest in self.grids]
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, dict(attributes)))
-        if tag == "table":
-            self.grids.append([])
-        elif tag == "tr":
-            self.grids[-1].append([])
-        elif tag in ("td", "th"):
-            self.grids[-1][-1].append("")
-            self.in_cell = True
-
-    def handle_endtag(self, tag):
-        self.in_cell &= tag not in ("td", "th")
-
-    def handle_data(self, data):
-        self.text += data
-        if self.in_cell:
-            self.grids[-1][-1][-1] += data
 
 
 def evaluated(folder, cost=0.0, seed=0, dialogues=40, tokenizer=0, said=None):
@@ -73,10 +44,6 @@ def evaluated(folder, cost=0.0, seed=0, dialogues=40, tokenizer=0, said=None):
     ppl = math.exp(statistics.mean(entry.loss / entry.subwords for entry in ledger.replies))
     write_lines(Path(folder, "metrics.json"), [{"ppl": ppl, "replies": len(rows), "emotion_accuracy": 50}])
     return ppl
-
-
-def numbers(text):
-    return [float(number) for number in re.findall(r"[-+]?\d+\.\d+", text)]
 
 
 @pytest.fixture
@@ -117,7 +84,7 @@ def test_a_trained_run_its_control_and_the_baseline_give_the_figures_that_they_p
 
 def test_results_by_type_and_confusions(report):
     evaluated("run/test")
-    _, confusion, by_type = report("run").tables
+    _, _, confusion, by_type = report("run").tables
     assert [[*row.values()] for row in confusion.values()] == [["fear", "40", "0"], ["joy", "40", "0"]]
     found = {
         name: [numbers(row[c])[0] for c in ("PPL", "Accuracy", "Length")] for name, row in by_type.items()

@@ -101,7 +101,7 @@ def test_a_released_run_scores_as_it_did(pame):
     ours, theirs = both("replies.jsonl")
     assert as_released(ours) == theirs
     ours, theirs = map(json.loads, both("metrics.json"))
-    assert ours == pytest.approx(theirs, rel=1e-5)
+    assert {key: ours[key] for key in theirs} == pytest.approx(theirs, rel=1e-5)
     ours, theirs = map(json.loads, both("ledger.json"))
     losses = [[reply.pop("loss") for reply in ledger["replies"]] for ledger in (ours, theirs)]
     assert losses[0] == pytest.approx(losses[1], rel=1e-5)

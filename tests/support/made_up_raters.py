@@ -21,7 +21,8 @@ def save_all(folder):
     texts = [f"{word} {word}" for word in WORDS] * 2
     vocabulary.train_from_iterator(texts, 400, special_tokens=[*SPECIAL.values()], show_progress=False)
     vocabulary.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0))
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=vocabulary._tokenizer, **SPECIAL)
+    marks = SPECIAL | {"cls_token": "<s>", "sep_token": "</s>"}
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=vocabulary._tokenizer, **marks)
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
     sizes |= {"vocab_size": len(tokenizer), "max_position_embeddings": 514, "initializer_range": 0.1}
     torch.manual_seed(0)

@@ -40,7 +40,9 @@ def test_two_gpus_train_and_score_as_one_does(finetune, pame):
     finetune(*EXACT, "trainer.devices=2")
     assert distance(weights("run"), weights("one")) < 1e-5
     figures, replies = json.loads(pame("evaluate", "run")), Path("run/test/replies.jsonl").read_text()
-    assert json.loads(pame("evaluate", "run", "trainer.devices=2")) == pytest.approx(figures, rel=1e-4)
+    shared = json.loads(pame("evaluate", "run", "trainer.devices=2"))
+    assert shared.pop("emotion_classes") == figures.pop("emotion_classes")
+    assert shared == pytest.approx(figures, rel=1e-4)
     assert Path("run/test/replies.jsonl").read_text() == replies
 
 

@@ -1,11 +1,19 @@
-"""What only the page shows: results by type, confusions, and replies side by side."""
+"""One row in detail: results by emotion and by type, confusions, and replies side by side."""
 
 import random
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pame.evaluation.metrics import label_measures, length_measures, loss_measures, place_of, wording
+from pame.evaluation.metrics import (
+    class_measures,
+    classes,
+    label_measures,
+    length_measures,
+    loss_measures,
+    place_of,
+    wording,
+)
 from pame.evaluation.report.cells import FIGURES, value_cell
 from pame.evaluation.report.evaluation import Evaluation
 from pame.evaluation.report.resampling import SEED, Measure, estimate
@@ -28,6 +36,22 @@ class Confusion:
 class Example:
     prompt: SystemReply  # for its id, context and reference
     replies: dict[str, SystemReply]  # by row
+
+
+def by_class(row: Row) -> Table:
+    names = classes([entry for seed in row.seeds for entry in seed.ledger.labels])
+    seeds = [class_measures(seed.ledger.labels, names) for seed in row.seeds]
+    labelled, lines = Counter(entry.label for entry in row.seeds[0].ledger.labels), []
+    for name in names:
+        cells = [value_cell(estimate([seed[name][key] for seed in seeds])) for key in seeds[0][name]]
+        lines.append([Cell(name), *cells, Cell(f"{labelled[name]:,}")])
+    caption = (
+        "With 95% intervals over dialogues, which are too narrow for a rare emotion. One that is never "
+        "predicted has a precision of 0."
+    )
+    return Table(
+        f"By emotion: {row.name}", caption, ["Emotion", "Precision", "Recall", "F1", "Labels"], lines
+    )
 
 
 def type_counts(row: Row) -> Counter[str]:

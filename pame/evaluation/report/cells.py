@@ -13,6 +13,7 @@ FIGURES = {
     "length": "Length",
     "emotion_accuracy": "Accuracy",
     "emotion_weighted_f1": "Weighted F1",
+    "emotion_macro_f1": "Macro F1",
 }
 LEVEL = 0.05
 

@@ -34,8 +34,9 @@ def loss_chart(rows: Mapping[str, Sequence[Curves]]) -> str:
     """A colour for each row, and a line for each of its seeds."""
     with matplotlib.rc_context(STYLE):
         figure = Figure((11, 3.6), layout="constrained")
-        for axes, (loss, title) in zip(figure.subplots(1, len(LOSSES)), LOSSES.items(), strict=True):
-            axes.set(title=title, xlabel="Step")
+        shown = [loss for loss in LOSSES if any(curves[loss] for seeds in rows.values() for curves in seeds)]
+        for place, loss in enumerate(shown, start=1):
+            axes = figure.add_subplot(1, len(shown), place, title=LOSSES[loss], xlabel="Step")
             for number, seeds in enumerate(rows.values()):
                 for curves in seeds:
                     if steps := curves[loss]:

@@ -12,7 +12,11 @@ from pame.evaluation.report.table import Cell, Table
 
 FEW_DIALOGUES = 30
 # What a control is judged by, and the sign of a change for the worse. Sampled replies are too noisy.
-_COSTS = {"ppl": ("perplexity", 1), "emotion_accuracy": ("emotion accuracy", -1)}
+_COSTS = {
+    "ppl": ("perplexity", 1),
+    "emotion_accuracy": ("emotion accuracy", -1),
+    "emotion_weighted_f1": ("weighted F1", -1),
+}
 
 
 def compare(rows: Sequence[Row], reference: Row, split: str) -> tuple[list[Table], list[str]]:
@@ -37,9 +41,17 @@ def _why_apart(row: Row, earlier: Sequence[Row]) -> str:
             how = f"{len(own & theirs):,} ids in common, of {len(own):,} and {len(theirs):,}"
             how = "the same ids, but other references, labels or subwords" if own == theirs else how
             return f"It was scored on other items than {other.name} ({how}), so their figures do not compare."
-    if earlier and (count := row.seeds[0].reply_count) != (wanted := earlier[0].seeds[0].reply_count):
-        return f"It has {count:,} replies and {earlier[0].name} {wanted:,}, so their figures do not compare."
+    for what, count in _counts(row).items():
+        other = next((other for other in earlier if what in _counts(other)), None)
+        if other and count != (wanted := _counts(other)[what]):
+            return f"It has {count:,} {what} and {other.name} {wanted:,}, so their figures do not compare."
     return ""
+
+
+def _counts(row: Row) -> dict[str, int]:
+    """Of what it was scored on. A model may have only labels, and a file has only replies."""
+    counts = {"replies": row.seeds[0].reply_count, "labels": row.seeds[0].label_count}
+    return {what: count for what, count in counts.items() if count}
 
 
 def _few_dialogues(row: Row) -> list[str]:
@@ -50,21 +62,20 @@ def _few_dialogues(row: Row) -> list[str]:
 
 
 def _figures(rows: Sequence[Row], keys: Sequence[str], split: str, apart: Mapping[str, str]) -> Table:
-    lines = []
+    lines, counted = [], [what for what in ("replies", "labels") if any(what in _counts(row) for row in rows)]
     for row in rows:
         seeds = (f"{len(row.seeds)} seeds",) if len(row.seeds) > 1 else ()
         name = Cell(f"{row.name} †" if row.name in apart else row.name, seeds)
         seconds = row.training_seconds()
         minutes = Cell(f"{np.mean(seconds) / 60:.1f}" if seconds else "")
-        lines.append(
-            [name, *(_figure(row, key) for key in keys), Cell(f"{row.seeds[0].reply_count:,}"), minutes]
-        )
+        counts = (Cell(f"{_counts(row).get(what, 0):,}") for what in counted)
+        lines.append([name, *(_figure(row, key) for key in keys), *counts, minutes])
     caption = "In brackets, 95% intervals over dialogues: by bootstrap, and for Dist-n by jackknife."
     if any(len(row.seeds) > 1 for row in rows):
         caption += " A row of several seeds has their mean, and after ± the standard deviation between them."
     if apart:
         caption += " † Scored on other items, so not comparable."
-    header = ["Run", *(FIGURES[key] for key in keys), "Replies", "Training minutes"]
+    header = ["Run", *(FIGURES[key] for key in keys), *map(str.capitalize, counted), "Training minutes"]
     return Table(f"Figures on the {split} split", caption, header, lines)
 
 
@@ -122,6 +133,7 @@ def _p_between_seeds(own: Sequence[float], theirs: Sequence[float]) -> float | N
 
 def _controls(rows: Sequence[Row], keys: Sequence[str]) -> Table:
     lines, findings = [], []
+    keys = [key for key in keys if any(row.controls and row.values(key) for row in rows)]
     for row in rows:
         for signal, (shuffled, plain) in row.controls.items():
             changes = {key: found for key in keys if (found := _change(shuffled, plain, key))}
@@ -136,21 +148,23 @@ def _controls(rows: Sequence[Row], keys: Sequence[str]) -> Table:
 
 
 def _verdict(signal: str, changes: Mapping[str, Estimate]) -> str:
-    moves, costs = {}, []
+    moves, costs = [], []
     for key, (name, worse) in _COSTS.items():
         if (found := changes.get(key)) and found.p is not None:
-            moves[key] = "{} by {} {}".format(name, *signed(found))
+            moves.append("{} by {} {}".format(name, *signed(found)))
             if found.p < LEVEL and found.value * worse > 0:
-                costs.append(moves[key])
-    if costs:
-        return (
-            f"Shuffling {signal} has a measurable cost, so the model uses it. It moves {' and '.join(costs)}."
-        )
-    if "ppl" not in moves:
+                costs.append(name)
+    if not moves:
         return (
             f"Shuffling {signal} cannot be tested. That takes enough dialogues, scored alike, with ledgers."
         )
-    return (
-        f"Shuffling {signal} costs nothing measurable, so there is no evidence that the model uses it. "
-        f"It moves {' and '.join(moves.values())}."
+    verdict = (
+        f"has a measurable cost in {_listed(costs)}, so the model uses it"
+        if costs
+        else "costs nothing measurable, so there is no evidence that the model uses it"
     )
+    return f"Shuffling {signal} {verdict}. It moves {_listed(moves)}."
+
+
+def _listed(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))

@@ -16,7 +16,7 @@ def read_curves(path: Path) -> Curves:
     rows = list(csv.DictReader(read_text(path).split("\n")[:-1]))
     columns = [*LOSSES, *(f"valid_{loss}" for loss in LOSSES)]
     try:
-        return {
+        curves = {
             name: [(float(row["step"]), float(row[name])) for row in rows if row[name]] for name in columns
         }
     except (KeyError, ValueError):
@@ -24,3 +24,5 @@ def read_curves(path: Path) -> Curves:
             f"{path} has another header, separator or decimal mark than PAME wrote. "
             "Save it with commas between cells and points in numbers."
         ) from None
+    # A loss with nothing to score is recorded as 0.
+    return {name: points if any(value for _, value in points) else [] for name, points in curves.items()}

@@ -44,6 +44,15 @@ class Evaluation:
     def reply_count(self) -> int:
         return len(self.replies) or int(self.recorded.get("replies", 0))
 
+    @property
+    def label_count(self) -> int:
+        return len(self.ledger.labels) or int(self.recorded.get("labelled", 0))
+
+    @property
+    def is_majority_class(self) -> bool:
+        """A model's labels come with a loss."""
+        return bool(self.ledger.labels) and not self.replies and "emotion_loss" not in self.recorded
+
     def value(self, key: str) -> float | None:
         return self.measures[key].value if key in self.measures else self.recorded.get(key)
 

@@ -77,7 +77,8 @@ def _permutation_p(observed: float, seeds: Sequence[Measure], reference: Sequenc
     """The share of ways to swap whole dialogues between the sides that leaves a gap at least as wide."""
     swaps = _swaps(len(seeds[0].parts))
     gaps = []
-    for one, other in product(seeds, reference):
+    for own, theirs in product(seeds, reference):
+        one, other = own.aligned_with(theirs), theirs.aligned_with(own)
         moved = swaps @ (other.parts - one.parts)
         gaps.append(one.formula(one.totals + moved) - other.formula(other.totals - moved))
     return float(np.mean(np.abs(np.mean(gaps, axis=0)) >= abs(observed) - 1e-9))

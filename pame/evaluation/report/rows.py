@@ -60,7 +60,7 @@ def read_rows(paths: Sequence[Path], split: str, reference: Path | None) -> tupl
         if not row.runs:
             _borrow_references(row, [run for run in (rows[chosen], *rows.values()) if run.runs])
         row.notes += caveats(row.seeds[0].replies)
-        if row.seeds[0].ledger.labels and not row.seeds[0].replies:
+        if row.seeds[0].is_majority_class:
             row.notes.append("A baseline predicts no emotion. Its emotion figures are the majority class's.")
     return list(rows.values()), rows[chosen]
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pame.errors import UserError, needing_extra
+from pame.evaluation.report.breakdowns import by_class
 from pame.evaluation.report.comparison import compare
 from pame.evaluation.report.rows import read_rows
 from pame.evaluation.report.steering import steering_tables
@@ -28,7 +29,7 @@ def write_report(paths: Sequence[Path], split: str, reference: Path | None, out:
     require_free(out)
     rows, chosen = read_rows(paths, split, reference)
     tables, notes = compare(rows, chosen, split)
-    tables = [*tables, *steering_tables(rows)]
+    tables += [*steering_tables(rows), *(by_class(row) for row in rows if row.measures("emotion_accuracy"))]
     return write_files(out, to_html(rows, chosen, tables, notes), tables, notes)
 
 
