@@ -1,11 +1,11 @@
 """`pame baseline`."""
 
-import json
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from tqdm import tqdm
 
 from pame.benchmark.finetuning import finetune_plain
@@ -18,10 +18,11 @@ from pame.distributed.trainer import check_trainer_keys
 from pame.errors import UserError
 from pame.evaluation.ledger import Ledger
 from pame.evaluation.metrics import Figures, class_figures, label_measures, loss_figures, values
-from pame.io.atomic import write_text
+from pame.evaluation.origin import METRICS, Origin, dialogues_digest, digest_of
 from pame.model.backbones.loading import load_base
+from pame.model.build import from_base
+from pame.runs.model_files import find_model
 from pame.runs.run import Run
-from pame.runs.saved_model import find_model
 
 
 def baseline(config: Config, split: str, out: Path | None = None, finetune: bool = False) -> dict[str, Any]:
@@ -37,7 +38,9 @@ def baseline(config: Config, split: str, out: Path | None = None, finetune: bool
     replies = partial(scored_replies, corpus, settings=config.data)
     progress = partial(tqdm, dialogues, "Scoring", unit="dialogue", disable=None)
     if config.model.chat_template and not finetune:
-        losses = templated_losses(corpus, config, progress(), replies)
+        bundle = from_base(replace(config.model, lora_rank=None, personality=False), corpus.labels)
+        generator = bundle.network.generator
+        losses = templated_losses(bundle, corpus, config, progress(), replies)
     else:
         generator, tokenizer = load_base(replace(config.model, lora_rank=None), as_released=True)
         if finetune:
@@ -54,6 +57,13 @@ def baseline(config: Config, split: str, out: Path | None = None, finetune: bool
     )
     figures |= cost | class_figures(labels)
     if out:
-        Ledger(losses, labels).save(out / split)
-        write_text(out / split / "metrics.json", json.dumps(figures, indent=2) + "\n")
+        weights = digest_of(
+            p.detach().cpu().flatten().view(torch.uint8).numpy().tobytes() for p in generator.parameters()
+        )
+        settings = {
+            f"data.{key}": getattr(config.data, key) for key in ("speaker_changes_only", "test_dialogues")
+        }
+        origin = Origin(weights, dialogues_digest(dialogues), None, settings, config.model.base)
+        with origin.storing(out / split / METRICS, figures):
+            Ledger(losses, labels).save(out / split)
     return figures

@@ -20,7 +20,8 @@ from pame.evaluation.ledger import LabelEntry, ReplyEntry
 from pame.evaluation.tally import Tally
 from pame.inference.answering import Answering
 from pame.model.backbones.base import Backbone
-from pame.model.build import from_base, read_plain
+from pame.model.build import read_plain
+from pame.model.bundle import Bundle
 
 
 @torch.inference_mode()
@@ -51,16 +52,14 @@ def plain_losses(
 
 @torch.inference_mode()
 def templated_losses(
+    bundle: Bundle,
     corpus: Corpus,
     config: Config,
     dialogues: Iterable[Dialogue],
     replies: Callable[[Dialogue], Collection[int]],
 ) -> list[ReplyEntry]:
     """The base under its chat template and the system prompt, with no control."""
-    bundle, tally = (
-        from_base(replace(config.model, lora_rank=None, personality=False), corpus.labels),
-        Tally(),
-    )
+    tally = Tally()
     bundle.network.to(device := lone_trainer("`baseline`", config.trainer).strategy.root_device)
     bundle.habits = ChatHabits(names_speakers=not corpus.one_party_replies)
     without_emotion = replace(config.decode, emotion_threshold=math.inf)

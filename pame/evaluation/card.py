@@ -3,34 +3,30 @@
 import json
 import logging
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from pame.config import Config, DecodeConfig, ModelConfig, file_layers, flatten, merge
+from pame.config import Config, ModelConfig, file_layers, merge
 from pame.data_modules.terms import credit_and_terms
 from pame.dialogue import AUDIO, SPLITS, VISION
 from pame.errors import UserError
-from pame.evaluation.report.evaluation import METRICS, read_numbers
+from pame.evaluation.origin import METRICS, SETTINGS, UNRECORDED, Origin, scoring_settings
+from pame.evaluation.report.evaluation import read_numbers
 from pame.evaluation.report.table import Cell, Table, to_markdown
 from pame.io.atomic import write_text
 from pame.io.hub import is_hub_id
 from pame.io.text import read_text
 from pame.runs.metrics_csv import VALID_LOSS, MetricsCsv
+from pame.runs.model_files import find_model
 from pame.runs.run import Run, deciding_settings
-from pame.runs.saved_model import find_model, read_manifest
+from pame.runs.saved_model import read_manifest
 
 NAME = "README.md"
 MARK = "<!-- PAME rewrites this card. Delete this line to keep your edits. -->"
 FIGURES = ("ppl", "dist1", "dist2", "emotion_accuracy", "emotion_weighted_f1", "emotion_macro_f1")
-SCORING_KEYS = (
-    "seed",
-    *(f"decode.{key}" for key in asdict(DecodeConfig()) if key != "batch_size"),
-    "data.speaker_changes_only",
-    "data.test_dialogues",
-)
 INTRODUCTION = """\
 # A PAME model
 
@@ -67,13 +63,16 @@ def write_card(run: Run) -> None:
     if not (run.record.exists() and find_model(run.folder) == run.model):
         return
     try:
-        if not path.exists() or MARK in read_text(path):
-            write_text(path, _card(run, merge(run.settings()), read_manifest(run.folder)[1]))
+        while not path.exists() or MARK in read_text(path):
+            stored = _stored(run)
+            write_text(path, _card(run, merge(run.settings()), read_manifest(run.folder)[1], stored))
+            if _stored(run) == stored:  # or training has saved meanwhile, and this covered its card
+                return
     except (UserError, OSError) as error:
         log.warning("Warning: the model card is not up to date. %s", error)
 
 
-def _card(run: Run, config: Config, manifest: Mapping[str, Any]) -> str:
+def _card(run: Run, config: Config, manifest: Mapping[str, Any], stored: Mapping[str, Origin | None]) -> str:
     model, labels_only = ModelConfig(**manifest["settings"]), manifest["labels_only"]
     task = "text-classification" if labels_only else "text-generation"
     header = {"library_name": "pame", "pipeline_tag": task, "tags": ["dialogue", "empathy"]}
@@ -84,7 +83,7 @@ def _card(run: Run, config: Config, manifest: Mapping[str, Any]) -> str:
         key: value if key == "model.system_prompt" else _without_folders(value)
         for key, value in deciding_settings(config).items()
     }
-    tables = [_data(manifest), _figures(run, config)]
+    tables = [_data(manifest), _figures(run, config, stored)]
     return "\n\n".join(
         [
             f"---\n{yaml.safe_dump(header)}---",
@@ -152,8 +151,18 @@ def _data(manifest: Mapping[str, Any]) -> Table:
     return Table("Data and terms", caption, ["Corpus", "Credit", "Terms"], rows, notes)
 
 
-def _figures(run: Run, config: Config) -> Table:
-    scored = dict(_scored(run, config))
+def _figures(run: Run, config: Config, stored: Mapping[str, Origin | None]) -> Table:
+    scored = dict(_validated(run, config))
+    notes = [] if stored else ["Evaluating the run adds the figures of a whole split."]
+    for split, origin in stored.items():
+        if origin is None:
+            notes.append(
+                f"The stored {split} figures are not these weights'. Evaluating the run renews them."
+            )
+            continue
+        scored[_scored_on(run.folder / split, config)] = read_numbers(run.folder / split / METRICS)
+        if origin.weights is None:
+            notes.append(f"The {split} figures are unchecked. {UNRECORDED}")
     keys = [key for key in FIGURES if any(key in found for found in scored.values())]
     rows = [
         [Cell(name), *(Cell(f"{found[key]:.2f}" if key in found else "") for key in keys)]
@@ -164,22 +173,31 @@ def _figures(run: Run, config: Config) -> Table:
         if "ppl" in keys
         else "Each emotion is predicted from its turn and earlier ones. Many papers also use later ones."
     )
-    evaluated = any((run.folder / split / METRICS).exists() for split in SPLITS)
-    notes = [] if evaluated else ["Evaluating the run adds the figures of a whole split."]
     return Table("Figures", caption, ["Scored on", *keys], rows, notes)
 
 
-def _scored(run: Run, config: Config) -> Iterator[tuple[str, Mapping[str, float]]]:
+def _validated(run: Run, config: Config) -> Iterator[tuple[str, Mapping[str, float]]]:
     if validations := [row for row in MetricsCsv(run.metrics).rows() if VALID_LOSS in row]:
         best = min(validations, key=lambda row: row[VALID_LOSS])
         name = f"{_without_folders(config.data.name)}, validation at step {best['step']:.0f}"
         yield name, {key.removeprefix("valid_"): value for key, value in best.items()}
-    own = flatten(asdict(config))
+
+
+def _scored_on(folder: Path, config: Config) -> str:
+    used, own = merge(file_layers(str(folder / SETTINGS))), scoring_settings(config)
+    changes = [f"{key}={value}" for key, value in scoring_settings(used).items() if value != own[key]]
+    return ", ".join([_without_folders(used.data.name), folder.name, *changes])
+
+
+def _stored(run: Run) -> dict[str, Origin | None]:
+    """By split. None where its figures are not these weights', or are damaged."""
+    stored: dict[str, Origin | None] = {}
     for split in (split for split in SPLITS if (run.folder / split / METRICS).exists()):
-        used = flatten(asdict(merge(file_layers(str(run.folder / split / "settings.json")))))
-        changes = [f"{key}={used[key]}" for key in SCORING_KEYS if used[key] != own[key]]
-        name = ", ".join([_without_folders(used["data.name"]), split, *changes])
-        yield name, read_numbers(run.folder / split / METRICS)
+        stored[split] = None
+        with suppress(UserError):
+            if not (origin := Origin.of(run.folder / split / METRICS)).is_stale(run.folder):
+                stored[split] = origin
+    return stored
 
 
 def _without_folders(value: Any) -> Any:

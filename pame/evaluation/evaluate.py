@@ -2,14 +2,13 @@
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-from lightning.pytorch import Callback
+from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import Logger
 
 from pame.config import Config, flatten, listed, merge
@@ -37,6 +36,16 @@ from pame.errors import SMALLER_BATCHES, UserError, curing_out_of_memory, sugges
 from pame.evaluation.card import write_card
 from pame.evaluation.metrics import place_of
 from pame.evaluation.module import EvaluationModule
+from pame.evaluation.origin import (
+    METRICS,
+    PRECISION,
+    SETTINGS,
+    Origin,
+    dialogues_digest,
+    digest_of,
+    scoring_settings,
+)
+from pame.evaluation.report.steering import FILE as STEERING
 from pame.evaluation.shuffling import SIGNALS, NothingToShuffle, shuffle_inputs, why_absent
 from pame.evaluation.steering import measure_steering
 from pame.features.media import require_most
@@ -48,6 +57,7 @@ from pame.io.atomic import write_text
 from pame.io.paths import Name, with_home
 from pame.model.bundle import Bundle
 from pame.runs.held_out import require_held_out
+from pame.runs.model_files import model_digest
 from pame.runs.run import Run
 from pame.runs.saved_model import read_manifest, read_senses
 from pame.runs.settings import inference_config
@@ -60,6 +70,17 @@ log = logging.getLogger(__name__)
 
 def results_folder(run: Path, split: str, shuffle: str | None = None) -> Path:
     return run / split / f"shuffled-{shuffle}" if shuffle else run / split
+
+
+def is_current(run: Path, split: str, shuffle: str | None, wanted: Origin) -> bool:
+    """Whether it is stored, of the run's weights and as `wanted`. A control has to match its plain result."""
+    try:
+        origin = Origin.of(path := results_folder(run, split, shuffle) / METRICS)
+    except UserError:
+        return False
+    if shuffle and is_current(run, split, None, wanted):
+        wanted = Origin.of(run / split / METRICS)
+    return path.exists() and not (origin.is_stale(run) or origin.conflicts(wanted))
 
 
 def evaluate(
@@ -108,6 +129,7 @@ class _Evaluation:
     @quiet_lightning()
     def run(self) -> dict[str, Any]:
         folder, config, split, shuffle = self.folder, self.config, self.split, self.shuffle
+        results = results_folder(folder, split, shuffle)
         # Starting a second GPU takes longer than scoring on one.
         defaults = {"devices": "auto" if launcher_layout() else 1, "default_root_dir": folder}
         trainer = make_trainer(defaults | config.trainer, self.callbacks, self.loggers)
@@ -115,8 +137,8 @@ class _Evaluation:
             asked = {"RUN": str(folder), "--split": split, "--shuffle": shuffle}
             ranks.require_same(asked | flatten(asdict(config)), APART)
             with ranks.together():
-                bundle, data = self._prepare(trainer.strategy.root_device)
-            ranks.require_same({"the data": data.digest()}, SAME_FILES)
+                bundle, data, origin = self._prepare(trainer)
+            ranks.require_same({"the data": origin.inputs, "the weights": origin.weights}, SAME_FILES)
             if shuffle:
                 if reason := why_absent(shuffle, bundle, data.trees[split]):
                     raise NothingToShuffle(f"There is no {shuffle} control for {folder}: {reason}.")
@@ -131,26 +153,41 @@ class _Evaluation:
                 trainer.test(module, loaders, verbose=False)
             with ranks.together():
                 if ranks.is_leader():
-                    _write(results_folder(folder, split, shuffle), module, data.splits[split], config)
-                    write_card(Run(folder))
+                    if self._still_has(origin):
+                        with origin.storing(results / METRICS, module.figures):
+                            _write(results, module, data.splits[split], config)
+                        write_card(Run(folder))
                     self._log(module.figures)
         return module.figures
 
     def steer(self, contexts: int) -> dict[str, Any]:
         trainer = lone_trainer("--steering", self.config.trainer)
-        bundle, data = self._prepare(trainer.strategy.root_device)
+        bundle, data, origin = self._prepare(trainer)
         if not any(tree.branches for tree in data.trees[self.split]):
             raise UserError(f"--steering needs replies, and {self.folder} scores only labels.")
         with trainer.precision_plugin.forward_context(), curing_out_of_memory(SMALLER_BATCHES):
-            return measure_steering(bundle, data, self.split, contexts, self.folder / self.split)
+            figures, rows = measure_steering(bundle, data, self.split, contexts)
+        if self._still_has(origin):
+            with origin.storing(path := self.folder / self.split / STEERING, figures):
+                _write_replies(path.parent, rows)
+        return figures
 
-    def _prepare(self, device: torch.device) -> tuple[Bundle, DialogueDataModule]:
-        run, config, split, bundle = (
-            Run(self.folder),
-            self.config,
-            self.split,
-            load_for_answering(self.folder, self.config, device),
-        )
+    def _still_has(self, origin: Origin) -> bool:
+        if not (is_same := model_digest(self.folder) == origin.weights):
+            log.warning(
+                "Warning: the weights in %s were replaced meanwhile. These figures are of the earlier ones, "
+                "and are not stored. Evaluate again when training is over.",
+                self.folder,
+            )
+        return is_same
+
+    def _prepare(self, trainer: Trainer) -> tuple[Bundle, DialogueDataModule, Origin]:
+        run, config, split, weights = Run(self.folder), self.config, self.split, model_digest(self.folder)
+        bundle = load_for_answering(self.folder, config, trainer.strategy.root_device)
+        if model_digest(self.folder) != weights:
+            raise UserError(
+                f"The weights in {self.folder} were replaced while they were read. Evaluate again."
+            )
         if self.given:
             corpus: Corpus = HeldOutDialogues(self.given)
         elif config.data.name == IN_MEMORY:
@@ -163,9 +200,14 @@ class _Evaluation:
         require_held_out(run, split, dialogues)
         _warn_of_mismatches(self.folder, bundle, corpus, config)
         streams = {split: self._streams(bundle, corpus, dialogues)}
-        return bundle, DialogueDataModule(
+        data = DialogueDataModule(
             corpus, {split: dialogues}, streams, bundle.encoder, config, labels_only=bundle.labels_only
         )
+        settings = scoring_settings(config) | {PRECISION: trainer.precision}
+        if bundle.network.settings.chat_template:
+            settings["model.system_prompt"] = config.model.system_prompt
+        inputs = digest_of(_inputs(data, split))
+        return bundle, data, Origin(weights, dialogues_digest(dialogues), inputs, settings)
 
     def _streams(self, bundle: Bundle, corpus: Corpus, dialogues: Sequence[Dialogue]) -> dict[str, Stream]:
         with closing(Perception(bundle, self.config)) as perception:
@@ -193,8 +235,16 @@ class _Evaluation:
             logger.finalize("success")
 
 
+def _inputs(data: DialogueDataModule, split: str) -> Iterator[bytes]:
+    """With what the data's own digest lacks: given letters, and what pictures and sound were encoded as."""
+    yield data.digest().encode()
+    yield repr([turn.personality for dialogue in data.splits[split] for turn in dialogue.turns]).encode()
+    for name in sorted(data.streams[split].keys() & {AUDIO, VISION}):
+        yield from (vectors().numpy().tobytes() for vectors in data.streams[split][name].by_turn.values())
+
+
 def _write(folder: Path, module: EvaluationModule, dialogues: Sequence[Dialogue], config: Config) -> None:
-    """In the corpus's order. The figures come last, so that the rest is there if they are."""
+    """In the corpus's order."""
     order = {dialogue.id: number for number, dialogue in enumerate(dialogues)}
 
     def place(id: str) -> tuple[int, int | None]:
@@ -202,19 +252,23 @@ def _write(folder: Path, module: EvaluationModule, dialogues: Sequence[Dialogue]
         return order[dialogue], index
 
     ledger, replies = module.whole.ledger, sorted(module.whole.replies, key=lambda pair: place(pair[0].id))
-    rows = (json.dumps(_row(*pair), ensure_ascii=False) + "\n" for pair in replies)
-    if replies:
-        write_text(folder / "replies.jsonl", "".join(rows))
-    else:
-        (folder / "replies.jsonl").unlink(missing_ok=True)
+    _write_replies(folder, [_row(*pair) for pair in replies])
     ledger.replies.sort(key=lambda entry: place(entry.id))
     ledger.labels.sort(key=lambda entry: place(entry.id))
     ledger.save(folder)
     settings = {key: value for key, value in asdict(config).items() if key in _DECIDE_FIGURES}
     if module.network.settings.chat_template:
         settings["model"] = {"system_prompt": config.model.system_prompt}
-    write_text(folder / "settings.json", json.dumps(settings, indent=2) + "\n")
-    write_text(folder / "metrics.json", json.dumps(module.figures, indent=2) + "\n")
+    write_text(folder / SETTINGS, json.dumps(settings, indent=2) + "\n")
+
+
+def _write_replies(folder: Path, rows: Sequence[dict[str, Any]]) -> None:
+    if rows:
+        write_text(
+            folder / "replies.jsonl", "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+        )
+    else:
+        (folder / "replies.jsonl").unlink(missing_ok=True)
 
 
 def _warn_of_mismatches(folder: Path, bundle: Bundle, corpus: Corpus, config: Config) -> None:

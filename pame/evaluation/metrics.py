@@ -31,6 +31,7 @@ class Measure:
     formula: Callable[[Array], Array]  # [..., column] -> [...]
     additive: bool = True  # a count of distinct things is not: a dialogue drawn twice adds nothing to it
     columns: Sequence[tuple[int, str]] = ()  # their sorted names, where they depend on what was predicted
+    data: str | None = None  # a digest of the dialogues, if that is known
 
     @property
     def value(self) -> float:
@@ -48,6 +49,7 @@ class Measure:
     def pairs_with(self, other: "Measure") -> bool:
         return (
             len(self.parts) == len(other.parts)
+            and len({self.data, other.data} - {None}) <= 1
             and self.items.keys() == other.items.keys()
             and all(
                 a == b or None in (a, b) for a, b in ((self.items[id], other.items[id]) for id in self.items)

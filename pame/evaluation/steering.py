@@ -3,12 +3,10 @@
 The checkers learnt from other data than the labellers that taught the model.
 """
 
-import json
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,9 +19,8 @@ from pame.data_modules.module import DialogueDataModule, scored_replies
 from pame.dialogue import AXES, Controls
 from pame.encoding.batch import collate
 from pame.encoding.tree import Branch, Tree
-from pame.evaluation.report.steering import FILE, FORMAT
+from pame.evaluation.report.steering import FORMAT
 from pame.inference.answering import Answering
-from pame.io.atomic import write_text
 from pame.model.bundle import Bundle
 from pame.personality.indicator import Indicator
 from pame.sentence_models.linear import INTENTS, LinearClassifier, news_of
@@ -41,8 +38,9 @@ class Said:
 
 
 def measure_steering(
-    bundle: Bundle, data: DialogueDataModule, split: str, contexts: int, folder: Path
-) -> dict[str, Any]:
+    bundle: Bundle, data: DialogueDataModule, split: str, contexts: int
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """The figures, and a row of replies for each context."""
     trees = _contexts(data, split, contexts)
     branches = [tree.branches[0] for tree in trees]
     checks, unchecked = _checks(bundle, [branch.reference for branch in branches])
@@ -69,10 +67,7 @@ def measure_steering(
         },
         "unchecked": unchecked,
     }
-    rows = (json.dumps(row, ensure_ascii=False) + "\n" for row in _rows(branches, texts))
-    write_text((folder / FILE).with_name("replies.jsonl"), "".join(rows))
-    write_text(folder / FILE, json.dumps(figures, indent=2) + "\n")
-    return figures
+    return figures, list(_rows(branches, texts))
 
 
 def _contexts(data: DialogueDataModule, split: str, count: int) -> list[Tree]:

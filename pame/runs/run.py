@@ -21,8 +21,9 @@ from pame.features.stream import Senses
 from pame.io.atomic import write_text
 from pame.io.versioned import read_versioned
 from pame.runs.migrations import migrate_record
+from pame.runs.model_files import find_model
 from pame.runs.provenance import git_commit
-from pame.runs.saved_model import find_model, read_manifest, read_senses
+from pame.runs.saved_model import read_manifest, read_senses
 
 FORMAT = 2
 _CURE = "Choose another run.dir, or add run.overwrite=true to replace it."

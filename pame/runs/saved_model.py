@@ -33,15 +33,18 @@ from pame.model.network import Network
 from pame.personality.history import History
 from pame.personality.indicator import Indicator
 from pame.runs.migrations import migrate_manifest, migrate_marks
+from pame.runs.model_files import (
+    FILES,
+    HISTORY,
+    INDICATOR,
+    MANIFEST,
+    TOKENIZER,
+    TURN_TOKENIZER,
+    WEIGHTS,
+    find_model,
+)
 
 FORMAT = 3
-MANIFEST = "model.json"
-WEIGHTS = "model.safetensors"
-TOKENIZER = "tokenizer.json"
-HISTORY = "speakers.json"
-INDICATOR = "personality.safetensors"
-TURN_TOKENIZER = "emotion_tokenizer.json"
-_FILES = (MANIFEST, WEIGHTS, TOKENIZER, TURN_TOKENIZER, INDICATOR, HISTORY)
 _SHAPE_KEYS = ("vocabulary", "positions", "width", "heads", "blocks", "hidden", "epsilon")  # as in Shape
 
 
@@ -134,10 +137,6 @@ def _read_tokenizer(path: Path) -> tokenizers.Tokenizer:
         raise UserError(f"{path} is damaged ({error}). Copy the folder again.") from None
 
 
-def find_model(path: Path) -> Path | None:
-    return next((folder for folder in (path / "model", path) if (folder / MANIFEST).is_file()), None)
-
-
 def read_manifest(path: Path) -> tuple[Path, dict[str, Any]]:
     folder = find_model(path)
     if folder is None:
@@ -149,7 +148,7 @@ def locate(name: Name) -> Path:
     if not is_hub_id(name):
         return with_home(name)
     try:
-        folder = Path(snapshot_download(str(name), allow_patterns=[*_FILES, *(f"model/{f}" for f in _FILES)]))
+        folder = Path(snapshot_download(str(name), allow_patterns=[*FILES, *(f"model/{f}" for f in FILES)]))
     except Exception as error:  # the client passes on those of its HTTP library, which it has changed before
         raise UserError(
             f"There is no folder {name}, and the Hugging Face Hub did not give it: {first_line(error)}\n"

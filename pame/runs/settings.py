@@ -24,8 +24,9 @@ from pame.errors import UserError
 from pame.features.stream import Senses
 from pame.io.paths import with_home
 from pame.runs.migrations import keep_former_batch
+from pame.runs.model_files import find_model
 from pame.runs.run import Run
-from pame.runs.saved_model import find_model, read_manifest, read_senses
+from pame.runs.saved_model import read_manifest, read_senses
 
 _RECIPE_KEYS = ("backend", "encoder", "frames", "grid")
 _FIXED = ("model.", "optim.", "run.", "checkpoint.", "hardware.", "wandb.", "slurm.", "extra.", "init_from")

@@ -11,12 +11,14 @@ from pathlib import Path
 from pame.config import Config, file_layers, flatten, merge, named_configs, override_layers
 from pame.data_modules.corpora import open_corpus
 from pame.data_modules.corpus import known_split
+from pame.data_modules.module import scored_dialogues
 from pame.data_modules.streams import stream_names
 from pame.dialogue import AUDIO, VISION
 from pame.distributed import slurm
 from pame.distributed.launchers import launcher_layout
 from pame.errors import UserError
-from pame.evaluation.evaluate import evaluate, results_folder
+from pame.evaluation.evaluate import evaluate, is_current
+from pame.evaluation.origin import Origin, dialogues_digest, scoring_settings
 from pame.evaluation.shuffling import SIGNALS, NothingToShuffle
 from pame.runs.run import Run
 from pame.runs.settings import chosen_layers, place_run, training_config
@@ -60,6 +62,7 @@ class Ablation:
         )
         self.corpus = open_corpus(self.common.data)
         self.folder = self.root or Path("checkpoints", f"{self.corpus.name}-ablation")
+        self.digests: dict[str, str] = {}  # of the dialogues that are scored, by the data's settings
 
     @cached_property
     def streams(self) -> list[str]:
@@ -85,7 +88,9 @@ class Ablation:
             raise UserError(
                 "Each run of an ablation is a job with one GPU. Leave out slurm.nodes and slurm.gpus."
             )
-        cells = [cell for cell in self._cells(read_corpus=not dry_run) if not self._is_done(cell)]
+        cells = [
+            cell for cell in self._cells(read_corpus=not dry_run) if not self._is_done(cell, not dry_run)
+        ]
         scripts = [slurm.script(self.common, cell.run.folder, self._command(cell)) for cell in cells]
         if dry_run:
             yield from scripts
@@ -147,14 +152,28 @@ class Ablation:
             return
         signals = [*SIGNALS, *(name for name in self.streams if name != VISION)]
         for signal in (*(signals if cell.row == FULL else ()), None):
-            if not (results_folder(cell.run.folder, self.split, signal) / "metrics.json").exists():
+            if not is_current(cell.run.folder, self.split, signal, self._wanted(cell)):
                 try:
                     evaluate(cell.run.folder, *scoring, split=self.split, shuffle=signal)
                 except NothingToShuffle as reason:
                     log.info("%s", reason)
 
-    def _is_done(self, cell: Cell) -> bool:
-        return cell.run.finished and (cell.run.folder / self.split / "metrics.json").exists()
+    def _is_done(self, cell: Cell, read_corpus: bool = True) -> bool:
+        if not cell.run.finished:
+            return False
+        stored = (cell.run.folder / self.split).glob("shuffled-*") if cell.row == FULL else ()
+        signals = [None, *(path.name.removeprefix("shuffled-") for path in stored)]
+        wanted = self._wanted(cell, read_corpus)
+        return all(is_current(cell.run.folder, self.split, signal, wanted) for signal in signals)
+
+    def _wanted(self, cell: Cell, read_corpus: bool = True) -> Origin:
+        """The run's own settings, on the corpus as it is now."""
+        config = merge(cell.run.settings())
+        if (key := repr(config.data)) not in self.digests and read_corpus:
+            dialogues = scored_dialogues(open_corpus(config.data, media=False), self.split, config.data)
+            self.digests[key] = dialogues_digest(dialogues)
+        settings = scoring_settings(config) | {"model.system_prompt": config.model.system_prompt}
+        return Origin(dialogues=self.digests.get(key), settings=settings)
 
     def _command(self, cell: Cell) -> list[str]:
         options = [

@@ -114,4 +114,21 @@ def test_a_released_evaluation_is_reported_as_a_new_one_is(pame):
     assert "364.07" in released  # the perplexity
     shutil.rmtree("unfinished/test")
     pame("evaluate", "unfinished", "decode.max_steps=8")
-    assert pame("report", "unfinished") == released
+    new = pame("report", "unfinished")
+    assert "unchecked" not in new
+    [note] = [line for line in released.splitlines(keepends=True) if "unfinished/test are unchecked" in line]
+    assert released.replace(note, "") == new
+
+
+@only(2)
+def test_released_figures_are_called_unchecked_and_their_settings_still_count(pame):
+    shutil.copytree("unfinished/test", "copy")
+    Path("copy").rename("unfinished/test/shuffled-emotion")
+    pame("evaluate", "unfinished", "--shuffle", "personality", "decode.max_steps=5")
+    report = pame("report", "unfinished")
+    assert "| unfinished, emotion |" in report
+    assert "| unfinished, personality |" not in report
+    assert "it has decode.max_steps=5 and not 8" in report
+    card = Path("unfinished/model/README.md").read_text()
+    assert "364.07" in card
+    assert "The test figures are unchecked" in card

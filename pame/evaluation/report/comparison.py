@@ -39,7 +39,7 @@ def _why_apart(row: Row, earlier: Sequence[Row]) -> str:
         if other and row.measures(key) and not row.measures(key)[0].pairs_with(other.measures(key)[0]):
             own, theirs = (side.measures(key)[0].items.keys() for side in (row, other))
             how = f"{len(own & theirs):,} ids in common, of {len(own):,} and {len(theirs):,}"
-            how = "the same ids, but other references, labels or subwords" if own == theirs else how
+            how = "the same ids, but other words, labels or subwords" if own == theirs else how
             return f"It was scored on other items than {other.name} ({how}), so their figures do not compare."
     for what, count in _counts(row).items():
         other = next((other for other in earlier if what in _counts(other)), None)

@@ -1,8 +1,7 @@
 """What one `pame evaluate` or `pame baseline` left in a folder, or another system's replies."""
 
-import json
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,11 +9,9 @@ from pame.errors import UserError
 from pame.evaluation import ledger
 from pame.evaluation.ledger import Ledger
 from pame.evaluation.metrics import label_measures, loss_measures, text_measures
+from pame.evaluation.origin import METRICS, Origin, read_figures
 from pame.evaluation.report.resampling import Measure
 from pame.io.replies import SystemReply, read_replies
-from pame.io.text import read_text
-
-METRICS = "metrics.json"
 
 
 @dataclass
@@ -23,6 +20,7 @@ class Evaluation:
     recorded: dict[str, float] = field(default_factory=dict)  # from metrics.json
     replies: list[SystemReply] = field(default_factory=list)
     ledger: Ledger = field(default_factory=Ledger)
+    origin: Origin = field(default_factory=Origin)
 
     @staticmethod
     def load(folder: Path) -> "Evaluation":
@@ -31,6 +29,7 @@ class Evaluation:
             read_numbers(folder / METRICS),
             read_replies(folder / "replies.jsonl") if (folder / "replies.jsonl").exists() else [],
             Ledger.load(folder) if (folder / ledger.NAME).exists() else Ledger(),
+            Origin.of(folder / METRICS),
         )
         evaluation._require_agreement()
         return evaluation
@@ -38,7 +37,8 @@ class Evaluation:
     @cached_property
     def measures(self) -> dict[str, Measure]:
         losses, labels = self.ledger.replies, self.ledger.labels
-        return loss_measures(losses) | label_measures(labels) | text_measures(self.replies)
+        measures = loss_measures(losses) | label_measures(labels) | text_measures(self.replies)
+        return {key: replace(measure, data=self.origin.dialogues) for key, measure in measures.items()}
 
     @property
     def reply_count(self) -> int:
@@ -69,8 +69,4 @@ class Evaluation:
 
 
 def read_numbers(path: Path) -> dict[str, float]:
-    try:
-        fields = json.loads(read_text(path)).items()
-    except (json.JSONDecodeError, AttributeError):
-        raise UserError(f"{path} is damaged or not PAME's. Copy it again.") from None
-    return {key: value for key, value in fields if isinstance(value, int | float)}
+    return {key: value for key, value in read_figures(path).items() if isinstance(value, int | float)}

@@ -9,10 +9,12 @@ from pathlib import Path
 from pame.dialogue import SPLITS
 from pame.errors import UserError, suggest
 from pame.evaluation.metrics import place_of
-from pame.evaluation.report.evaluation import METRICS, Evaluation, read_numbers
+from pame.evaluation.origin import METRICS, PRECISION, UNRECORDED, Origin
+from pame.evaluation.report.evaluation import Evaluation, read_numbers
 from pame.evaluation.report.resampling import Measure
 from pame.evaluation.text_figures import caveats
 from pame.io.replies import read_replies
+from pame.runs.model_files import model_digest
 
 
 @dataclass
@@ -90,20 +92,39 @@ def _row(name: str, path: Path, split: str) -> Row:
     runs = sorted((run for run in path.glob("seed-*") if run.is_dir()), key=lambda r: (len(r.name), r.name))
     if (path / split / METRICS).exists() or not runs:
         runs = [path]
-    done = [run for run in runs if (run / split / METRICS).exists()]
+    faults = {run: _fault(run, split) for run in runs}
+    done = [run for run in runs if not faults[run]]
     if not done:
-        raise UserError(f"There is no {runs[0] / split / METRICS}. {_cure(runs[0], split)}")
+        raise UserError(faults[runs[0]])
     row = Row(name, [Evaluation.load(run / split) for run in done], done)
-    _require_same_items(row.seeds)
-    row.notes += [f"{run.name} is left out. {_cure(run, split)}" for run in runs if run not in done]
+    _require_alike(row.seeds)
+    row.notes += [f"{run.name} is left out. {faults[run]}" for run in runs if run not in done]
     for run, seed in zip(done, row.seeds, strict=True):
         if "ppl" in seed.recorded and "ppl" not in seed.measures:
             row.notes.append(
                 "Without a ledger, its perplexities and emotion figures have no intervals or tests, and it "
                 f"has no confusion matrix. To get them, run: {_evaluate(run, split)}"
             )
+        if seed.origin.weights and not (seed.origin.base or model_digest(run)):
+            row.notes.append(f"The weights that were evaluated are no longer in {run}.")
     row.controls = _controls(row)
+    shuffled = (seed for control, _ in row.controls.values() for seed in control.seeds)
+    unchecked = [seed.path for seed in (*row.seeds, *shuffled) if not seed.origin.weights]
+    if unchecked and not row.seeds[0].is_majority_class:
+        row.notes.append(
+            f"The figures in {', '.join(map(str, unchecked))} are unchecked. {UNRECORDED} To be sure, "
+            "evaluate again."
+        )
     return row
+
+
+def _fault(run: Path, split: str) -> str:
+    """Why it has no figures to show. Empty if it has some."""
+    if not (path := run / split / METRICS).exists():
+        return f"There is no {path}. {_cure(run, split)}"
+    if Origin.of(path).is_stale(run):
+        return f"{path} is of other weights than {run} has now. Run: {_evaluate(run, split)}"
+    return ""
 
 
 def _evaluate(run: Path, split: str) -> str:
@@ -119,13 +140,21 @@ def _cure(folder: Path, split: str) -> str:
     return f"{f'Add --split {others[-1]}, or run' if others else 'Run'}: {_evaluate(folder, split)}"
 
 
-def _require_same_items(seeds: Sequence[Evaluation]) -> None:
+def _require_alike(seeds: Sequence[Evaluation]) -> None:
     first = seeds[0]
     for seed in seeds[1:]:
         shared = first.measures.keys() & seed.measures.keys()
         if not all(seed.measures[key].pairs_with(first.measures[key]) for key in shared):
             raise UserError(
                 f"{first.path} and {seed.path} were scored on different items, so they cannot be averaged. "
+                "Evaluate them alike, or name each run on its own."
+            )
+        settings = {
+            key: value for key, value in seed.origin.settings.items() if key not in ("seed", PRECISION)
+        }
+        if conflicts := Origin(settings=settings).conflicts(first.origin):
+            raise UserError(
+                f"{seed.path} has {', '.join(conflicts)} as {first.path} has, so they cannot be averaged. "
                 "Evaluate them alike, or name each run on its own."
             )
 
@@ -135,11 +164,18 @@ def _controls(row: Row) -> dict[str, tuple[Row, Row]]:
     for seed in row.seeds:
         for metrics in sorted(seed.path.glob(f"shuffled-*/{METRICS}")):
             signal = metrics.parent.name.removeprefix("shuffled-")
+            if conflicts := Origin.of(metrics).conflicts(seed.origin):
+                command = f"{_evaluate(seed.path.parent, seed.path.name)} --shuffle {shlex.quote(signal)}"
+                row.notes.append(
+                    f"{metrics.parent} is left out, as it differs from the plain figures in more than the "
+                    f"shuffle: it has {', '.join(conflicts)}. With their settings, run: {command}"
+                )
+                continue
             shuffled, plain = controls.setdefault(signal, (Row(row.name, []), Row(row.name, [])))
             shuffled.seeds.append(Evaluation.load(metrics.parent))
             plain.seeds.append(seed)
     for signal, (shuffled, _) in controls.items():
-        _require_same_items(shuffled.seeds)
+        _require_alike(shuffled.seeds)
         if len(shuffled.seeds) < len(row.seeds):
             row.notes.append(
                 f"The {signal} control covers {len(shuffled.seeds)} of its {len(row.seeds)} seeds."

@@ -4,22 +4,35 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pame.errors import UserError
+from pame.evaluation.origin import UNRECORDED, Origin
 from pame.evaluation.report.rows import Row
 from pame.evaluation.report.table import Cell, Table
 from pame.io.versioned import read_versioned
 
 FORMAT = 1
 FILE = "steering/steering.json"  # in a split's folder
+_CURE = "Evaluate the run with --steering again."
 
 
-def steering_tables(rows: Sequence[Row]) -> Iterator[Table]:
-    for row in rows:
-        for path in (path for seed in row.seeds if (path := seed.path / FILE).is_file()):
-            name = row.name if len(row.seeds) == 1 else f"{row.name}, {path.parents[2].name}"
-            try:
-                yield from _tables(name, read_versioned(path, FORMAT))
-            except (KeyError, TypeError, AttributeError):
-                raise UserError(f"{path} is damaged. Evaluate the run with --steering again.") from None
+def steering_tables(rows: Sequence[Row]) -> tuple[list[Table], list[str]]:
+    """And the notes on them."""
+    tables: list[Table] = []
+    notes = []
+    for row, seed in ((one, seed) for one in rows for seed in one.seeds if (seed.path / FILE).is_file()):
+        path, run = seed.path / FILE, seed.path.parent
+        name, origin = row.name if len(row.seeds) == 1 else f"{row.name}, {run.name}", Origin.of(path)
+        if origin.is_stale(run) or Origin(origin.weights).conflicts(seed.origin):
+            notes.append(f"{name}: Its steering is of other weights, and is left out. {_CURE}")
+            continue
+        if origin.weights is None:
+            notes.append(f"{name}: Its steering figures are unchecked. {UNRECORDED}")
+        if Origin(dialogues=origin.dialogues).conflicts(seed.origin):
+            notes.append(f"{name}: Its steering was measured on other dialogues than its figures.")
+        try:
+            tables += _tables(name, read_versioned(path, FORMAT))
+        except (KeyError, TypeError, AttributeError):
+            raise UserError(f"{path} is damaged. {_CURE}") from None
+    return tables, notes
 
 
 def _tables(name: str, found: Mapping[str, Any]) -> Iterator[Table]:

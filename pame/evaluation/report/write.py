@@ -29,7 +29,9 @@ def write_report(paths: Sequence[Path], split: str, reference: Path | None, out:
     require_free(out)
     rows, chosen = read_rows(paths, split, reference)
     tables, notes = compare(rows, chosen, split)
-    tables += [*steering_tables(rows), *(by_class(row) for row in rows if row.measures("emotion_accuracy"))]
+    steering, steering_notes = steering_tables(rows)
+    notes += steering_notes
+    tables += [*steering, *(by_class(row) for row in rows if row.measures("emotion_accuracy"))]
     return write_files(out, to_html(rows, chosen, tables, notes), tables, notes)
 
 
