@@ -17,6 +17,7 @@ import requests
 from tqdm import tqdm
 
 from pame.errors import UserError
+from pame.io.atomic import writing
 from pame.io.cache import sole_writer
 
 TIMEOUT = (5, 30)  # seconds to connect, and between bytes
@@ -91,6 +92,7 @@ def fetch_resumably(url: str, path: Path) -> None:
                 have = have if response.status_code == requests.codes.partial_content else 0
                 size = have + int(response.headers.get("Content-Length", 0))
                 with (
+                    writing(partial),
                     partial.open("ab" if have else "wb") as file,
                     tqdm(total=size, initial=have, unit="B", unit_scale=True, mininterval=1) as progress,
                 ):
@@ -114,7 +116,7 @@ def _staging(folder: Path) -> Iterator[Path]:
         raise DownloadError(
             f"Cannot write to {folder}: {error.strerror}. Set PAME_CACHE to another folder. {USE_A_COPY}"
         ) from None
-    with scratch as name, sole_writer(folder):
+    with scratch as name, sole_writer(folder), writing(folder):
         yield Path(name)
 
 

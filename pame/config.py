@@ -274,11 +274,12 @@ def file_layers(name: str, stage: str | None = None) -> list[Layer]:
     with _blaming(name):
         text = source.read_text(encoding="utf-8-sig")
         settings = OmegaConf.to_container(OmegaConf.load(io.StringIO(text)))
-    if not isinstance(settings, dict):
-        raise UserError(f"{name}: a config holds `key: value` lines, not a list.")
+        as_text = yaml.load(text, yaml.BaseLoader) or {}
+    if not (isinstance(settings, dict) and isinstance(as_text, dict)):
+        raise UserError(f"{name}: a config holds `key: value` lines in YAML, not a list or other text.")
     nested = OmegaConf.create()
     with _blaming(name):
-        written = flatten(yaml.load(text, yaml.BaseLoader) or {})
+        written = flatten(as_text)
         for key, value in flatten(settings).items():  # a file may dot its keys, as the command line does
             OmegaConf.update(nested, key, _as_written(key, value, written))
     settings = cast(dict, OmegaConf.to_container(nested))

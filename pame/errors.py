@@ -1,9 +1,11 @@
 """The error that the command line shows without a traceback, and the cures that its messages offer."""
 
+import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 SMALLER_MICRO_BATCHES = (
     "Lower hardware.pass_tokens, to 1024 say, or set hardware.checkpoint_activations=true. Neither changes "
     "the batch, and an unfinished run continues with them."
@@ -47,8 +49,23 @@ def curing_out_of_memory(cure: str) -> Iterator[None]:
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the choice nearest to `word`, or all of them if none is near."""
     known = sorted(choices)
-    nearest = known if len(known) == 1 else get_close_matches(word, known, n=1)
+    section, dot, key = word.rpartition(".")
+    if dot and (rests := [one.removeprefix(section + dot) for one in known if one.startswith(section + dot)]):
+        # Their common section would make any two keys look alike.
+        nearest = [section + dot + rest for rest in get_close_matches(key, rests, n=1)]
+        nearest = [one for one in known if one.endswith(dot + key)] or nearest
+        known = [section + dot + rest for rest in rests]
+    else:
+        nearest = known if len(known) == 1 else get_close_matches(word, known, n=1)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(known)}."
+
+
+def explained(error: BaseException) -> str:
+    """A UserError or the system's, as the user reads it."""
+    if not (isinstance(error, OSError) and error.errno in NO_ROOM):
+        return str(error)
+    place = error.filename or "standard output or a temporary file"
+    return f"Cannot write {place}: {error.strerror}. Make room there, or choose another place."
 
 
 def first_line(error: BaseException) -> str:

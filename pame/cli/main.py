@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from contextlib import suppress
 
 import typer
 
@@ -22,7 +23,8 @@ from pame.cli import (
     runs,
     survey,
 )
-from pame.errors import UserError
+from pame.errors import UserError, explained
+from pame.io.atomic import writing
 
 app = typer.Typer(
     help="Personality-aware multimodal empathetic response generation.",
@@ -55,8 +57,22 @@ def main() -> None:
     log.addHandler(handler := logging.StreamHandler())
     log.setLevel(logging.INFO)
     try:
-        app()
+        try:
+            app()
+        finally:
+            _flush_output()
     except (UserError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(f"Error: {explained(error)}")
     finally:
         log.removeHandler(handler)
+
+
+def _flush_output() -> None:
+    """Left to Python's exit, a failure would be a traceback."""
+    try:
+        with writing("standard output"):
+            print(end="", flush=True)
+    except OSError:
+        with suppress(OSError):
+            sys.stdout.close()  # or Python would try again
+        raise

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from torch import distributed
 
-from pame.errors import SharedError, UserError
+from pame.errors import SharedError, UserError, explained
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ def together() -> Iterator[None]:
     except (UserError, OSError) as error:
         if world_size() == 1:
             raise
-        failure = str(error)
+        failure = explained(error)
     for number, message in enumerate(gather(failure)):
         if message:
             raise SharedError(f"On rank {number}: {message}" if number else message)

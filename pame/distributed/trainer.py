@@ -7,7 +7,8 @@ import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin
 
 import torch
 from lightning.fabric.plugins.environments import LightningEnvironment
@@ -26,9 +27,29 @@ from pame.distributed.progress import Progress
 from pame.errors import UserError, suggest
 
 _DEFAULTS = {"num_sanity_val_steps": 0, "log_every_n_steps": 1, "enable_model_summary": False}
-_WHOLE_NUMBERS = {"max_epochs", "min_epochs", "max_steps", "log_every_n_steps", "num_sanity_val_steps"}
-# PAME sets these itself, or would be left with no model to save.
-_RESERVED = {"callbacks", "logger", "plugins", "enable_checkpointing", "barebones", "fast_dev_run"}
+_LEAST = {
+    "accumulate_grad_batches": 1,
+    "check_val_every_n_epoch": 1,
+    "gradient_clip_val": 0,
+    "log_every_n_steps": 0,
+}
+_KINDS = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a fraction",
+    str: "text",
+    list: "a list",
+    dict: "a mapping",
+}
+_SHORT_RUN = "it would leave no model to save. For a short run, use trainer.max_steps"
+_RESERVED = {
+    "callbacks": "it takes objects. In Python, pass `callbacks=` to pame.finetune or pame.evaluate",
+    "logger": "it takes objects. Use wandb.*, or in Python pass `loggers=` to pame.finetune or pame.evaluate",
+    "plugins": "PAME sets up the ranks and the precision itself. Leave it out",
+    "enable_checkpointing": "PAME saves the run itself. Use checkpoint.every_steps",
+    "barebones": _SHORT_RUN,
+    "fast_dev_run": _SHORT_RUN,
+}
 _PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 
 log = logging.getLogger(__name__)
@@ -95,16 +116,12 @@ def make_trainer(
             f"Leave the setting out. {APART}"
         )
     if trainer.num_devices * trainer.num_nodes > 1 or isinstance(trainer.strategy, DDPStrategy):
-        if not str(arguments.get("strategy", "auto")).startswith(("auto", "ddp")):
-            raise UserError(f"trainer.strategy is {arguments['strategy']}. PAME uses DDP, so leave it out.")
         if isinstance(arguments.get("val_check_interval"), str | dict):
             raise UserError("Ranks have their own clocks. Give trainer.val_check_interval as a number.")
         strategy = _Parallel(compress_gradients) if trainer.num_devices * trainer.num_nodes > 1 else "auto"
         trainer = _build(arguments | {"strategy": strategy}, settings)
     if trainer.precision not in _PRECISIONS:
         raise UserError(f"trainer.precision is {trainer.precision}. Choose from: {', '.join(_PRECISIONS)}.")
-    if type(parts := trainer.accumulate_grad_batches) is not int or parts < 1:
-        raise UserError(f"trainer.accumulate_grad_batches is {parts}, and must be a whole number from 1.")
     # The module does both, and Lightning refuses them beside manual optimisation.
     trainer.accumulate_grad_batches, trainer.gradient_clip_val = 1, None
     # Its SIGTERM handler sends a message to the other ranks, in the middle of whatever they are exchanging.
@@ -121,26 +138,49 @@ def lone_trainer(what: str, settings: Mapping[str, Any]) -> Trainer:
 
 
 def check_trainer_keys(settings: Mapping[str, Any]) -> None:
-    known = inspect.signature(Trainer.__init__).parameters.keys() - _RESERVED - {"self"}
-    for key in settings.keys() - known:
+    """Lightning would fail on some of these only once it is running, and misread others."""
+    parameters = inspect.signature(Trainer).parameters
+    for key, value in settings.items():
         if key in _RESERVED:
-            raise UserError(f"trainer.{key} is not a setting here. For a short run, use trainer.max_steps.")
-        raise UserError(
-            f"Unknown key 'trainer.{key}'. {suggest(f'trainer.{key}', (f'trainer.{k}' for k in known))}"
-        )
-    for key in settings.keys() & _WHOLE_NUMBERS:  # Lightning would fail on these only once it is running
-        if type(settings[key]) is not int and (settings[key] is not None or key.endswith("_steps")):
-            raise UserError(f"trainer.{key}={settings[key]} is not a whole number.")
+            raise UserError(f"trainer.{key} is not a setting here, as {_RESERVED[key]}.")
+        if key not in parameters:
+            known = (f"trainer.{name}" for name in parameters.keys() - _RESERVED)
+            raise UserError(f"Unknown key 'trainer.{key}'. {suggest(f'trainer.{key}', known)}")
+        kinds = _kinds(parameters[key].annotation)
+        if not (isinstance(value, tuple(kinds)) or (bool in kinds and value in (0, 1))):
+            wanted = " or ".join(name for kind, name in _KINDS.items() if kind in kinds)
+            raise UserError(f"trainer.{key}={value} is not {wanted}.")
+        if key in _LEAST and value is not None and value < _LEAST[key]:
+            wanted = "number" if float in kinds else "whole number"
+            raise UserError(f"trainer.{key} is {value}, and must be a {wanted} from {_LEAST[key]}.")
+    if not str(strategy := settings.get("strategy", "auto")).startswith(("auto", "ddp", "single_device")):
+        raise UserError(f"trainer.strategy is {strategy}. PAME uses DDP, so leave it out.")
+
+
+def _kinds(hint: Any) -> set[type]:
+    if get_origin(hint) is Literal:
+        return {*map(type, get_args(hint))}
+    if get_origin(hint) in (Union, UnionType):
+        return {kind for part in get_args(hint) for kind in _kinds(part)}
+    return {get_origin(hint) or hint}
 
 
 @quiet_lightning()
 def _build(arguments: Mapping[str, Any], given: Mapping[str, Any]) -> Trainer:
-    try:
-        # `launch` describes every launcher in this environment's variables.
-        return Trainer(**arguments, plugins=[LightningEnvironment()])
-    except (MisconfigurationException, TypeError, ValueError) as error:
-        named = " ".join(f"trainer.{key}={value}" for key, value in given.items())
-        raise UserError(f"Lightning refuses a setting among {named}: {error}") from None
+    def attempt(without: str = "") -> Trainer | Exception:
+        try:
+            kept = {key: value for key, value in arguments.items() if key != without}
+            # `launch` describes every launcher in this environment's variables.
+            return Trainer(**kept, plugins=[LightningEnvironment()])
+        except (MisconfigurationException, TypeError, ValueError, ImportError) as error:
+            return error
+
+    if isinstance(result := attempt(), Trainer):
+        return result
+    # Its message may name no key. The fault lies with those whose absence ends it.
+    blamed = [key for key in given if str(attempt(without=key)) != str(result)]
+    named = " with ".join(f"trainer.{key}={given[key]}" for key in blamed or given)
+    raise UserError(f"Lightning refuses {named}: {result}")
 
 
 def check_validation_interval(trainer: Trainer, batches: int) -> None:

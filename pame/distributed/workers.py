@@ -19,7 +19,7 @@ import torch
 from tqdm import tqdm
 
 from pame.distributed.interruption import Stopped
-from pame.errors import SharedError, UserError
+from pame.errors import SharedError, UserError, explained
 
 START_METHOD = "spawn"
 GRACE_SECONDS = 45  # for a process to notice by itself that the run is over, and close its files
@@ -80,7 +80,7 @@ class Workers:
             process.kill()
         status = 1
         if isinstance(error, UserError | OSError):
-            print(f"Error: {error}", file=sys.stderr)
+            print(f"Error: {explained(error)}", file=sys.stderr)
         elif isinstance(error, SystemExit | KeyboardInterrupt):
             status = code if isinstance(code := getattr(error, "code", 130), int) else 1
         else:

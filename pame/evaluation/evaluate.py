@@ -133,6 +133,10 @@ class _Evaluation:
         # Starting a second GPU takes longer than scoring on one.
         defaults = {"devices": "auto" if launcher_layout() else 1, "default_root_dir": folder}
         trainer = make_trainer(defaults | config.trainer, self.callbacks, self.loggers)
+        if trainer.limit_test_batches == 0:
+            raise UserError(
+                "trainer.limit_test_batches=0 leaves nothing to score. Raise it, or leave it out."
+            )
         with all_ranks(trainer, self.run):
             asked = {"RUN": str(folder), "--split": split, "--shuffle": shuffle}
             ranks.require_same(asked | flatten(asdict(config)), APART)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pame.errors import UserError, first_line
+from pame.io.atomic import writing
 from pame.io.paths import Name, with_home
 from pame.io.versioned import read_versioned
 
@@ -28,11 +29,25 @@ def is_unfinished_run(name: Name) -> bool:
     return record.exists() and not read_versioned(record, sys.maxsize).get("finished")
 
 
+def refuse_run_without_model(name: Name) -> None:
+    """`name` is a run of any kind, or its `model/` folder."""
+    run = path.parent if (path := with_home(name)).name == "model" else path
+    if not any(
+        (run / "model" / file).exists() for file in ("model.json", "config.json")
+    ) and is_unfinished_run(run):
+        raise UserError(
+            f"{run} has no model yet, as its training has not saved one. Wait for its first validation or, "
+            "if it has stopped, repeat the command that began it."
+        )
+
+
 @contextmanager
 def loading(what: str, name: Name, cure: str) -> Iterator[str]:
     """Yields what `from_pretrained` takes, and turns the block's failure into a message."""
+    from huggingface_hub.constants import HF_HUB_CACHE
     from transformers.utils import logging
 
+    refuse_run_without_model(name)
     path = with_home(name)
     folder = next((place for place in (path / "model", path) if (place / "config.json").is_file()), None)
     verbosity = logging.get_verbosity()
@@ -40,7 +55,8 @@ def loading(what: str, name: Name, cure: str) -> Iterator[str]:
     try:
         if folder is None and not is_hub_id(name, bare=True):
             raise UserError(f"There is no {what} in {name}. {cure}")
-        yield str(folder or name)
+        with writing(HF_HUB_CACHE):
+            yield str(folder or name)
     except UserError:
         raise
     except Exception as error:  # each format of weights has errors of its own

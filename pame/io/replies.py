@@ -9,6 +9,7 @@ from typing import Any
 
 from pame.errors import UserError
 from pame.io.dialogue_table import TABLES, refuse_workbook
+from pame.io.hub import refuse_run_without_model
 from pame.io.records import Records, id_in, json_records, table_records, text_in
 from pame.io.table import SEPARATORS
 from pame.io.text import read_text
@@ -46,6 +47,7 @@ def read_replies(path: Path, split: str = "test") -> list[SystemReply]:
                 f"{path} has figures but no replies, as a model of labels alone or a baseline writes none."
             )
         if not found:
+            refuse_run_without_model(path)
             raise UserError(f"No {split}/replies.jsonl in {path}. Run `pame evaluate` on it first.")
         path = found[0]
     elif not path.exists():

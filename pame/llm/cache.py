@@ -5,6 +5,7 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
+from pame.io.atomic import writing
 from pame.io.cache import cache_folder
 from pame.llm.chat import Answer, Request
 
@@ -28,7 +29,8 @@ class AnswerCache:
         # No lock: a file that a kill or a second writer tore is not JSON, and so is asked for again.
         path = self._path(request)
         path.parent.mkdir(exist_ok=True)
-        path.write_text(json.dumps({"format": FORMAT, "status": answer.status, "text": answer.text}))
+        with writing(path):
+            path.write_text(json.dumps({"format": FORMAT, "status": answer.status, "text": answer.text}))
 
     def _path(self, request: Request) -> Path:
         fields = asdict(request) | {"temperature": float(request.temperature)}

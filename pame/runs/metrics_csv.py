@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pame.errors import UserError
-from pame.io.atomic import write_text
+from pame.io.atomic import write_text, writing
 from pame.io.text import read_text
 
 VALID_LOSS = "valid_loss"
@@ -53,7 +53,7 @@ class MetricsCsv:
             earlier = self.rows()
             self.columns += new
             self._write(earlier)
-        with self.path.open("a") as file:
+        with writing(self.path), self.path.open("a") as file:
             file.write(self._line(row))
 
     def _write(self, rows: Sequence[Mapping[str, float]]) -> None:
@@ -61,5 +61,5 @@ class MetricsCsv:
         write_text(self.path, header.getvalue() + "".join(map(self._line, rows)))
 
     def _line(self, row: Mapping[str, float]) -> str:
-        cells = {name: f"{value:.7g}" for name, value in row.items()} | {"step": str(int(row["step"]))}
+        cells = {name: f"{value:z.7g}" for name, value in row.items()} | {"step": str(int(row["step"]))}
         return ",".join(cells.get(name, "") for name in self.columns) + "\n"

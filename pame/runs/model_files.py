@@ -4,6 +4,9 @@ import hashlib
 from functools import lru_cache
 from pathlib import Path
 
+from pame.errors import UserError
+from pame.io.hub import refuse_run_without_model
+
 MANIFEST = "model.json"
 WEIGHTS = "model.safetensors"
 TOKENIZER = "tokenizer.json"
@@ -15,6 +18,17 @@ FILES = (MANIFEST, WEIGHTS, TOKENIZER, TURN_TOKENIZER, INDICATOR, HISTORY)
 
 def find_model(path: Path) -> Path | None:
     return next((folder for folder in (path / "model", path) if (folder / MANIFEST).is_file()), None)
+
+
+def require_model(path: Path, cure: str = "Give a trained run, such as checkpoints/meld.") -> Path:
+    if folder := find_model(path):
+        return folder
+    refuse_run_without_model(path)
+    if path.is_file():
+        raise UserError(f"{path} is a file, and a model is a run's folder or the model/ in it. {cure}")
+    if (path / "config.json").exists():
+        raise UserError(f"{path} holds a model of transformers, which PAME takes only as model.base. {cure}")
+    raise UserError(f"There is no {path / 'model' / MANIFEST if path.exists() else path}. {cure}")
 
 
 def model_digest(path: Path) -> str | None:

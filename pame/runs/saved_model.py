@@ -8,6 +8,7 @@ from typing import Any
 import tokenizers
 import torch
 from huggingface_hub import snapshot_download
+from huggingface_hub.constants import HF_HUB_CACHE
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
@@ -20,7 +21,7 @@ from pame.encoding.turn_text import TurnTokenizer
 from pame.errors import UserError, first_line
 from pame.features.encoder import Recipe
 from pame.features.stream import Senses
-from pame.io.atomic import replacing, write_text
+from pame.io.atomic import replacing, write_text, writing
 from pame.io.hub import is_hub_id
 from pame.io.paths import Name, with_home
 from pame.io.text import read_text
@@ -42,6 +43,7 @@ from pame.runs.model_files import (
     TURN_TOKENIZER,
     WEIGHTS,
     find_model,
+    require_model,
 )
 
 FORMAT = 3
@@ -138,9 +140,7 @@ def _read_tokenizer(path: Path) -> tokenizers.Tokenizer:
 
 
 def read_manifest(path: Path) -> tuple[Path, dict[str, Any]]:
-    folder = find_model(path)
-    if folder is None:
-        raise UserError(f"No model/{MANIFEST} in {path}. Give a trained run, such as checkpoints/meld.")
+    folder = require_model(path)
     return folder, migrate_manifest(read_versioned(folder / MANIFEST, FORMAT), folder)
 
 
@@ -148,7 +148,10 @@ def locate(name: Name) -> Path:
     if not is_hub_id(name):
         return with_home(name)
     try:
-        folder = Path(snapshot_download(str(name), allow_patterns=[*FILES, *(f"model/{f}" for f in FILES)]))
+        with writing(HF_HUB_CACHE):
+            folder = Path(
+                snapshot_download(str(name), allow_patterns=[*FILES, *(f"model/{f}" for f in FILES)])
+            )
     except Exception as error:  # the client passes on those of its HTTP library, which it has changed before
         raise UserError(
             f"There is no folder {name}, and the Hugging Face Hub did not give it: {first_line(error)}\n"

@@ -24,7 +24,7 @@ from pame.errors import UserError
 from pame.features.stream import Senses
 from pame.io.paths import with_home
 from pame.runs.migrations import keep_former_batch
-from pame.runs.model_files import find_model
+from pame.runs.model_files import find_model, require_model
 from pame.runs.run import Run
 from pame.runs.saved_model import read_manifest, read_senses
 
@@ -51,7 +51,7 @@ def training_config(
     base, chosen = file_layers(stage), chosen_layers(stage, dataset, configs, overrides)
     config = merge(base + chosen)
     if parent := config.init_from and with_home(config.init_from):
-        if needs_parent or _sets(chosen, "init_from") or find_model(parent):
+        if needs_parent or _sets(chosen, "init_from") or find_model(parent) or Run(parent).record.exists():
             require_parent(config)
             config = _inheriting(stage, parent, base, chosen)
         else:
@@ -70,10 +70,11 @@ def chosen_layers(
 
 
 def require_parent(config: Config) -> None:
-    if config.init_from is not None and find_model(parent := with_home(config.init_from)) is None:
-        raise UserError(
-            f"No pretrained run in {parent}. Run `make pretrain` (or `pame pretrain`) first, point "
-            "init_from=RUN at another run, or start from model.base with init_from=null."
+    if config.init_from is not None:
+        require_model(
+            with_home(config.init_from),
+            "Run `make pretrain` (or `pame pretrain`) first, point init_from=RUN at another run, or start "
+            "from model.base with init_from=null.",
         )
 
 
@@ -127,6 +128,7 @@ def _encoder_of(parent: Path, chosen: Sequence[Layer]) -> list[Layer]:
 def inference_config(folder: Path, overrides: Sequence[str]) -> Config:
     """The run's data, decoding and seed under the overrides. How it was trained does not carry over."""
     given = override_layers(overrides)
+    manifest = read_manifest(folder)[1]
     stored: list[Layer] = []
     if (run := Run(folder)).record.exists():
         run.warn_if_unfinished()
@@ -135,7 +137,6 @@ def inference_config(folder: Path, overrides: Sequence[str]) -> Config:
         # The model's own record says which encoder it needs.
         vision = {key: value for key, value in trained["vision"].items() if key not in _RECIPE_KEYS}
         stored.append((str(run.config), {"vision": vision}))
-    manifest = read_manifest(folder)[1]
     model, movable = manifest["settings"], {}
     if model["lora_rank"]:
         movable["base"] = manifest["backbone"]["base"]
@@ -146,8 +147,13 @@ def inference_config(folder: Path, overrides: Sequence[str]) -> Config:
     config = merge([*stored, (str(folder), {"model": movable}), *given])
     for key in flatten(given[0][1]):
         if key.startswith(_FIXED + _FIXED_VISION) and key.removeprefix("model.") not in movable:
+            why = (
+                "was fixed in training"
+                if key.startswith(("model.", *_FIXED_VISION))
+                else "is only for training"
+            )
             raise UserError(
-                f"{key} was fixed in training. Here you can set seed, data.*, decode.*, trainer.*, and where "
+                f"{key} {why}. Here you can set seed, data.*, decode.*, trainer.*, and where "
                 "the encoders and the store are. With adapters, also where model.base is; with `chat`, "
                 "model.system_prompt."
             )

@@ -178,6 +178,8 @@ def test_a_newer_format_is_refused(pame, run, name):
     [
         (["--split", "dev"], "Choose from: train, valid, test"),
         (["model.blocks=3"], "fixed in training"),
+        (["hardware.compile=true"], "is only for training"),
+        (["trainer.limit_test_batches=0"], "nothing to score"),
         (["data.name=sample"], "the model has no label"),
     ],
 )

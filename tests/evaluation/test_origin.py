@@ -6,9 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from pame import finetune
+from pame.dialogue import SPLITS, Media
 from pame.evaluation import card, evaluate
 from pame.evaluation.module import EvaluationModule
 from support.made_up import random_dialogues, small, write_corpus, write_dialogues
@@ -117,6 +119,25 @@ def test_a_control_may_differ_from_its_plain_figures_only_in_the_shuffle(pame, r
         assert f"it has {cause}." in (text := report(setting))
         assert "Shuffled controls" not in text
     assert "| run, personality |" in report("decode.batch_size=2", f"data.name={write_corpus(Path('moved'))}")
+
+
+def test_a_control_on_other_pictures_is_left_out(pame, finetune, corpus, vit):
+    def pictured(dialogue):
+        turns = (replace(turn, media=Media(corpus / f"{len(turn.text) % 3}.png")) for turn in dialogue.turns)
+        return replace(dialogue, turns=tuple(turns))
+
+    write_corpus(
+        corpus, **{split: [*map(pictured, random_dialogues(n, 4))] for n, split in enumerate(SPLITS)}
+    )
+    for number, colour in enumerate(("red", "green", "blue")):
+        Image.new("RGB", (32, 32), colour).save(corpus / f"{number}.png")
+    finetune(f"vision.encoder={vit}", "vision.workers=1", QUICK)
+    pame("evaluate", "run", "--shuffle", "pictures")
+    pame("evaluate", "run")
+    assert "| run, pictures |" in pame("report", "run")
+    Image.new("RGB", (32, 32), "white").save(corpus / "0.png")
+    pame("evaluate", "run")
+    assert "it has other labels, types or streams" in pame("report", "run")
 
 
 def test_runs_are_paired_across_settings_but_not_across_data_or_within_seeds(pame, run, base):

@@ -119,6 +119,17 @@ def test_a_control_says_whether_shuffling_costs_anything(report):
     assert numbers(page.tables[1]["run, emotion"]["PPL"])[1] > 0
 
 
+def test_a_zero_has_no_sign_and_no_interval_leaves_its_scale(report):
+    evaluated("run/test")
+    evaluated("same/test", cost=-1e-9)
+    assert report("run", "same").tables[1]["same"]["PPL"].startswith("0.0000 [0.0000, 0.0000]")
+    Path("varied.txt").write_text("a b\nc d\ne f\ng h\ni a\n")
+    Path("dull.txt").write_text("a a a a a a a a a a a a\na\na\na\nb c d e f\n")
+    figures = report("varied.txt", "dull.txt").tables[0]
+    assert numbers(figures["varied.txt"]["Dist-1"])[::2] == [90, 100]
+    assert numbers(figures["dull.txt"]["Dist-1"])[:2] == [30, 0]
+
+
 def test_too_few_dialogues_give_no_verdict(report):
     evaluated("run/test", dialogues=3)
     evaluated("run/test/shuffled-emotion", cost=1, dialogues=3)

@@ -61,4 +61,5 @@ def test_raters_who_agree_do_not_make_equal_systems_differ():
 def test_interval_of_students_sleep_data_is_that_of_r():
     differences = [-1.2, -2.4, -1.3, -1.3, 0.0, -1.0, -1.8, -0.8, -4.6, -1.4]
     assert mean_interval(differences) == pytest.approx((-2.4598858, -0.7001142), abs=1e-7)
+    assert mean_interval([2.0, 5.0], 1, 5) == (1, 5)
     assert mean_interval([3.0]) is None

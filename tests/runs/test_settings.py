@@ -56,6 +56,17 @@ def test_the_default_and_paper_recipes():
         (["trainer.accumulate_grad_batches=0"], "a whole number from 1"),
         (["trainer.num_nodes=2"], "needs this command on every node"),
         (["trainer.devices=2", "trainer.val_check_interval=00:00:01:00"], "as a number"),
+        (["trainer.gradient_clip_val=-1"], "must be a number from 0"),
+        (["trainer.check_val_every_n_epoch=0"], "a whole number from 1"),
+        (["trainer.min_steps=few"], "trainer.min_steps=few is not a whole number"),
+        (["trainer.enable_progress_bar=maybe"], "is not true or false"),
+        (["trainer.limit_val_batches=1.5"], "Lightning refuses trainer.limit_val_batches=1.5: "),
+        (["trainer.accelerator=tpu"], "Lightning refuses trainer.accelerator=tpu: "),
+        (["trainer.strategy=deepspeed"], "PAME uses DDP"),
+        (["trainer.logger=csv"], "pass `loggers=`"),
+        (["trainer.gpus=1"], "Choose from: trainer.accelerator"),
+        (["optim.momentum=1"], "Choose from: optim.decay"),
+        (["model.top_p=1"], "Did you mean 'decode.top_p'?"),
         (["slurm.gpus=2"], "Add --slurm"),
         (["--dry-run"], "Add --slurm"),
         ([f"run.dir={__file__}/run"], "is a file, not a folder"),
@@ -74,7 +85,12 @@ def test_a_wrong_setting_is_named_and_nothing_is_written(pame, base, arguments, 
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("model: {blocs: 2}", "unknown key 'model.blocs'"), ("a: [", "not valid YAML"), ("- a", "not a list")],
+    [
+        ("model: {blocs: 2}", "unknown key 'model.blocs'"),
+        ("a: [", "not valid YAML"),
+        ("- a", "not a list"),
+        ("lr = 1", "`key: value` lines"),
+    ],
 )
 def test_a_wrong_config_file_is_named(pame, content, message):
     Path("mine.yaml").write_text(content)

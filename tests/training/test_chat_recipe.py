@@ -145,7 +145,7 @@ def test_both_stages_with_pictures_in_bf16_and_the_card(chat, pame, llama, vit, 
 
 
 def test_the_baseline_is_the_base_under_its_own_template(pame, llama):
-    figures = json.loads(pame("baseline", "everyday", "-c", "chat", f"model.base={llama}"))
+    figures = json.loads(pame("baseline", "everyday", "-c", "chat", f"model.base={llama}", "--out", "out"))
     tokenizer, model = AutoTokenizer.from_pretrained(llama), LlamaForCausalLM.from_pretrained(llama)
     loss = count = 0
     for line in pame("data", "export", "everyday", "--split", "test").splitlines():

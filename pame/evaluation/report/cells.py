@@ -19,8 +19,8 @@ LEVEL = 0.05
 
 
 def value_cell(estimate: Estimate, *details: str) -> Cell:
-    interval = ["[{:.2f}, {:.2f}]".format(*estimate.interval)] if estimate.interval else []
-    return Cell(f"{estimate.value:.2f}", (*interval, *details))
+    interval = ["[{:z.2f}, {:z.2f}]".format(*estimate.interval)] if estimate.interval else []
+    return Cell(f"{estimate.value:z.2f}", (*interval, *details))
 
 
 def change_cell(change: Estimate, seeds_p: float | None = None) -> Cell:
@@ -32,11 +32,14 @@ def change_cell(change: Estimate, seeds_p: float | None = None) -> Cell:
 
 
 def signed(change: Estimate) -> tuple[str, str]:
-    """The change and its interval, with more decimals where they are small."""
+    """The change and its interval, with more decimals where they are small. A zero has no sign."""
     ends = change.interval or ()
     size = max(map(abs, (change.value, *ends)))
     digits = 2 + (0 < size < 0.2) + (0 < size < 0.02)
-    return f"{change.value:+.{digits}f}", f"[{', '.join(f'{end:+.{digits}f}' for end in ends)}]"
+    value, *bounds = (
+        f"{x:+.{digits}f}" if round(x, digits) else f"{0:.{digits}f}" for x in (change.value, *ends)
+    )
+    return value, f"[{', '.join(bounds)}]"
 
 
 def _p_value(p: float) -> str:

@@ -27,7 +27,7 @@ def estimate(seeds: Sequence[Measure]) -> Estimate:
     value = _mean(seeds)
     if not _enough(seeds[0], value):
         return Estimate(value)
-    return Estimate(value, _interval(value, _replicates(seeds), seeds[0].additive))
+    return Estimate(value, _interval(value, _replicates(seeds), seeds[0].additive, least=0))
 
 
 def change(seeds: Sequence[Measure], reference: Sequence[Measure]) -> Estimate:
@@ -38,7 +38,7 @@ def change(seeds: Sequence[Measure], reference: Sequence[Measure]) -> Estimate:
         return Estimate(value)
     replicates = _replicates(seeds) - _replicates(reference)
     p = _permutation_p(value, seeds, reference) if additive else _jackknife_p(value, replicates)
-    return Estimate(value, _interval(value, replicates, additive), p)
+    return Estimate(value, _interval(value, replicates, additive, least=-100), p)
 
 
 def _mean(seeds: Sequence[Measure]) -> float:
@@ -55,12 +55,13 @@ def _replicates(seeds: Sequence[Measure]) -> Array:
     return np.mean([seed.formula(total) for seed, total in zip(seeds, totals, strict=True)], axis=0)
 
 
-def _interval(value: float, replicates: Array, additive: bool) -> tuple[float, float]:
+def _interval(value: float, replicates: Array, additive: bool, least: float) -> tuple[float, float]:
+    """A resample is a possible figure. The jackknife's ends need not be, and are cut to a percentage's."""
     if additive:
         low, high = np.percentile(replicates, [2.5, 97.5])
         return float(low), float(high)
     margin = float(stats.t.ppf(0.975, len(replicates) - 1)) * _jackknife_error(replicates)
-    return value - margin, value + margin
+    return max(least, value - margin), min(100, value + margin)
 
 
 def _jackknife_error(replicates: Array) -> float:

@@ -13,6 +13,7 @@ from pame.evaluation.origin import METRICS, PRECISION, UNRECORDED, Origin
 from pame.evaluation.report.evaluation import Evaluation, read_numbers
 from pame.evaluation.report.resampling import Measure
 from pame.evaluation.text_figures import caveats
+from pame.io.hub import refuse_run_without_model
 from pame.io.replies import read_replies
 from pame.runs.model_files import model_digest
 
@@ -121,6 +122,10 @@ def _row(name: str, path: Path, split: str) -> Row:
 def _fault(run: Path, split: str) -> str:
     """Why it has no figures to show. Empty if it has some."""
     if not (path := run / split / METRICS).exists():
+        try:
+            refuse_run_without_model(run)
+        except UserError as error:
+            return str(error)
         return f"There is no {path}. {_cure(run, split)}"
     if Origin.of(path).is_stale(run):
         return f"{path} is of other weights than {run} has now. Run: {_evaluate(run, split)}"
@@ -134,6 +139,8 @@ def _evaluate(run: Path, split: str) -> str:
 def _cure(folder: Path, split: str) -> str:
     if (folder / METRICS).exists():
         return "Name the run's folder, not that of its split, and choose the split with --split."
+    if folder.name == "model" and (folder.parent / "run.json").exists():
+        return f"Name the run's folder, {folder.parent}."
     if any(folder.glob("*/seed-*")):
         return f"For an ablation, name its rows: {folder}/*"
     others = [other for other in SPLITS if (folder / other / METRICS).exists()]

@@ -71,4 +71,4 @@ def _cell(figure: Mapping[str, Any] | None, digits: int = 0) -> Cell:
     if figure is None:
         return Cell()
     low, high = figure["interval"]
-    return Cell(f"{figure['value']:.{digits}f}", (f"[{low:.{digits}f}, {high:.{digits}f}]",))
+    return Cell(f"{figure['value']:z.{digits}f}", (f"[{low:z.{digits}f}, {high:z.{digits}f}]",))

@@ -13,7 +13,7 @@ from pame.evaluation.survey.answers import Answers, read_answers
 from pame.evaluation.survey.checks import count_checks
 from pame.evaluation.survey.key import SHEETS, Key, Question
 from pame.evaluation.survey.statistics import Agreement, SignTest, agreement, mean_interval, sign_test
-from pame.evaluation.survey.wording import ASPECTS
+from pame.evaluation.survey.wording import ASPECTS, OPTIONS
 
 Marks = dict[str, dict[str, int]]  # by item, then by rater
 
@@ -122,12 +122,18 @@ def _marks(
 
 def _ratings(systems: Sequence[str], marks: dict[tuple[str, str], Marks]) -> list[Rating]:
     ratings = []
+    lowest, *_, highest = OPTIONS["rating"]
     for system, aspect in product(systems, ASPECTS):
         if items := [list(by_rater.values()) for by_rater in marks[system, aspect].values()]:
             means = [fmean(item) for item in items]
             differences = _differences(marks[systems[0], aspect], marks[system, aspect])
             test = None if system == systems[0] else sign_test(differences)
-            figures = fmean(means), mean_interval(means), agreement(items), test
+            figures = (
+                fmean(means),
+                mean_interval(means, float(lowest), float(highest)),
+                agreement(items),
+                test,
+            )
             ratings.append(Rating(system, aspect, len(items), *figures))
     return ratings
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from math import inf
 
 import numpy as np
 from scipy import stats
@@ -48,9 +49,11 @@ def sign_test(items: Iterable[Sequence[int]]) -> SignTest:
     return SignTest(won, lost, margins.count(0), p)
 
 
-def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
-    """Student's, at 95%."""
+def mean_interval(
+    values: Sequence[float], least: float = -inf, most: float = inf
+) -> tuple[float, float] | None:
+    """Student's, at 95%, and within the scale."""
     if len(values) < 2:
         return None
     mean, half = np.mean(values), stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
-    return float(mean - half), float(mean + half)
+    return max(least, float(mean - half)), min(most, float(mean + half))

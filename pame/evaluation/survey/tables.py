@@ -64,7 +64,7 @@ def _choice_row(choice: Choice) -> list[str]:
 
 
 def _kappa(agreement: Agreement) -> str:
-    return UNDEFINED if agreement.kappa is None else f"{agreement.kappa:.2f} ({agreement.items})"
+    return UNDEFINED if agreement.kappa is None else f"{agreement.kappa:z.2f} ({agreement.items})"
 
 
 def _test(test: SignTest | None) -> list[str]:

@@ -1,5 +1,6 @@
 """A rater's questions -> the workbook to fill in."""
 
+import io
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,7 @@ from pame.errors import needing_extra
 from pame.evaluation.survey import wording
 from pame.evaluation.survey.key import Question
 from pame.evaluation.survey.wording import ASPECTS
+from pame.io.atomic import replacing
 from pame.io.replies import Context
 
 with needing_extra("survey"):
@@ -37,7 +39,11 @@ def write_workbook(path: Path, questions: Sequence[Question], contexts: Mapping[
     _fill_guide(book.create_sheet("Guide"), questions[0].task)
     for tab in book:
         _fit_page(tab)
-    book.save(path)
+    book.save(
+        content := io.BytesIO()
+    )  # a zip file that fails on disk leaves a traceback when it is collected
+    with replacing(path) as partial:
+        partial.write_bytes(content.getvalue())
 
 
 def _fill_questions(tab: Worksheet, questions: Sequence[Question], contexts: Mapping[str, Context]) -> None:

@@ -110,7 +110,7 @@ class Results:
         header = ["", *(f"{category} ({mask.sum()})" for category, mask in self.categories.items())]
         for metric in self.category_metrics:
             means = zip(self.names, self.by_category(metric), strict=True)
-            rows = [[Cell(name), *(Cell(f"{mean:.2f}") for mean in row)] for name, row in means]
+            rows = [[Cell(name), *(Cell(f"{mean:z.2f}") for mean in row)] for name, row in means]
             tables.append(
                 Table(f"{METRICS[metric]} by category", "Of the source's act, with its count.", header, rows)
             )

@@ -14,7 +14,7 @@ from pame.config import Config
 from pame.cpu import speed_up
 from pame.data_modules.loaders import Step
 from pame.encoding.tokens import NONE
-from pame.io.atomic import replacing
+from pame.io.atomic import replacing, writing
 from pame.rewriting.raters.data import Packed
 from pame.runs.metrics_csv import VALID_LOSS
 from pame.training.stepping import SteppingModule
@@ -78,7 +78,7 @@ class RaterModule(SteppingModule):
     def save_model(self, folder: Path) -> None:
         """A Hugging Face folder. Its config comes last, so it is never half new."""
         folder.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".", dir=folder) as staging:
+        with writing(folder), TemporaryDirectory(prefix=".", dir=folder) as staging:
             self.model.save_pretrained(staging)
             self.tokenizer.save_pretrained(staging)
             usual = Path(staging, "config.json").stat().st_mode
