@@ -63,7 +63,7 @@ def read_replies(path: Path, split: str = "test") -> list[SystemReply]:
         reply = _reply(where, id or str(number), fields)
         if (first := replies.setdefault(reply.id, reply)) is not reply:
             raise UserError(f"{where}: the id {reply.id!r} is also that of {first.where}. Give each its own.")
-    if ignored := {key for _, fields in rows for key in fields}.difference(KEYS):
+    if ignored := {key for _, fields in rows for key in fields}.difference(KEYS, ("cut_off", "controls")):
         log.warning("%s: ignoring the unknown keys %s.", path, ", ".join(map(repr, sorted(ignored))))
     return list(replies.values())
 

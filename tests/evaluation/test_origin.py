@@ -54,7 +54,7 @@ def reworded(dialogues):
     return [replace(d, turns=(replace(d.turns[0], text="far far"), *d.turns[1:])) for d in dialogues]
 
 
-def test_figures_of_replaced_weights_leave_the_report_and_the_card(pame, run):
+def test_figures_of_replaced_weights_leave_the_report_and_the_card(pame, run, caplog):
     old = json.loads(pame("evaluate", run))["ppl"]
     pame("evaluate", run, "--shuffle", "personality")
     pame("evaluate", run, "--steering", "--contexts", "2")
@@ -62,6 +62,7 @@ def test_figures_of_replaced_weights_leave_the_report_and_the_card(pame, run):
     report = pame("report", "copy")
     assert all(part in report for part in (f"{old:.2f}", "| copy, personality |", "Steering: copy"))
     assert "unchecked" not in report
+    assert "unknown keys" not in caplog.text
 
     train_on(run)
     assert "is of other weights than run has now" in pame("report", run, fails=True)
