@@ -1,10 +1,11 @@
 """`pame baseline`."""
 
-import json
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import torch
 from tqdm import tqdm
 
 from pame.benchmark.finetuning import finetune_plain
@@ -16,14 +17,15 @@ from pame.data_modules.module import scored_dialogues, scored_replies
 from pame.distributed.trainer import check_trainer_keys
 from pame.errors import UserError
 from pame.evaluation.ledger import Ledger
-from pame.evaluation.metrics import Figures, label_measures, loss_figures, values
-from pame.io.atomic import write_text
+from pame.evaluation.metrics import Figures, class_figures, label_measures, loss_figures, values
+from pame.evaluation.origin import METRICS, Origin, dialogues_digest, digest_of
 from pame.model.backbones.loading import load_base
+from pame.model.build import from_base
+from pame.runs.model_files import find_model
 from pame.runs.run import Run
-from pame.runs.saved_model import find_model
 
 
-def baseline(config: Config, split: str, out: Path | None = None, finetune: bool = False) -> Figures:
+def baseline(config: Config, split: str, out: Path | None = None, finetune: bool = False) -> dict[str, Any]:
     """Perplexities of `model.base`, untuned or fine-tuned, and the emotion figures of the majority class."""
     if out and (Run(out).record.exists() or find_model(out)):
         raise UserError(f"{out} holds a run, whose figures this would replace. Choose another --out.")
@@ -36,7 +38,9 @@ def baseline(config: Config, split: str, out: Path | None = None, finetune: bool
     replies = partial(scored_replies, corpus, settings=config.data)
     progress = partial(tqdm, dialogues, "Scoring", unit="dialogue", disable=None)
     if config.model.chat_template and not finetune:
-        losses = templated_losses(corpus, config, progress(), replies)
+        bundle = from_base(replace(config.model, lora_rank=None, personality=False), corpus.labels)
+        generator = bundle.network.generator
+        losses = templated_losses(bundle, corpus, config, progress(), replies)
     else:
         generator, tokenizer = load_base(replace(config.model, lora_rank=None), as_released=True)
         if finetune:
@@ -48,8 +52,18 @@ def baseline(config: Config, split: str, out: Path | None = None, finetune: bool
             generator, seconds = finetune_plain(corpus, config, tokenizer, generator.shape)
             cost = {"training_seconds": round(seconds, 1)}
         losses = plain_losses(generator.eval(), tokenizer, progress(), replies)
-    figures = loss_figures(losses) | {"labelled": len(labels)} | values(label_measures(labels)) | cost
+    figures: dict[str, Any] = (
+        loss_figures(losses) | {"labelled": len(labels)} | values(label_measures(labels))
+    )
+    figures |= cost | class_figures(labels)
     if out:
-        Ledger(losses, labels).save(out / split)
-        write_text(out / split / "metrics.json", json.dumps(figures, indent=2) + "\n")
+        weights = digest_of(
+            p.detach().cpu().flatten().view(torch.uint8).numpy().tobytes() for p in generator.parameters()
+        )
+        settings = {
+            f"data.{key}": getattr(config.data, key) for key in ("speaker_changes_only", "test_dialogues")
+        }
+        origin = Origin(weights, dialogues_digest(dialogues), None, settings, config.model.base)
+        with origin.storing(out / split / METRICS, figures):
+            Ledger(losses, labels).save(out / split)
     return figures

@@ -9,6 +9,7 @@ from typing import Any
 
 from pame.errors import UserError
 from pame.io.dialogue_table import TABLES, refuse_workbook
+from pame.io.hub import refuse_run_without_model
 from pame.io.records import Records, id_in, json_records, table_records, text_in
 from pame.io.table import SEPARATORS
 from pame.io.text import read_text
@@ -42,8 +43,11 @@ def read_replies(path: Path, split: str = "test") -> list[SystemReply]:
         if not found and (seeds := sorted(path.glob("seed-*"))):
             raise UserError(f"{path} holds a run for each seed. Name one, such as {seeds[0]}.")
         if not found and (path / split / "metrics.json").exists():
-            raise UserError(f"{path} has figures but no replies, as a baseline writes none.")
+            raise UserError(
+                f"{path} has figures but no replies, as a model of labels alone or a baseline writes none."
+            )
         if not found:
+            refuse_run_without_model(path)
             raise UserError(f"No {split}/replies.jsonl in {path}. Run `pame evaluate` on it first.")
         path = found[0]
     elif not path.exists():
@@ -59,7 +63,7 @@ def read_replies(path: Path, split: str = "test") -> list[SystemReply]:
         reply = _reply(where, id or str(number), fields)
         if (first := replies.setdefault(reply.id, reply)) is not reply:
             raise UserError(f"{where}: the id {reply.id!r} is also that of {first.where}. Give each its own.")
-    if ignored := {key for _, fields in rows for key in fields}.difference(KEYS):
+    if ignored := {key for _, fields in rows for key in fields}.difference(KEYS, ("cut_off", "controls")):
         log.warning("%s: ignoring the unknown keys %s.", path, ", ".join(map(repr, sorted(ignored))))
     return list(replies.values())
 
