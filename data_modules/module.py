@@ -100,16 +100,21 @@ class DialogueDataModule(LightningDataModule):
         trees = self.encoder.encode(chosen, lambda d: self._replies(d)[-1:], self.streams.get("valid"))
         return [tree for tree in trees if tree.branches]
 
-    def digest(self) -> str:
+    def digest(self, as_first_read: bool = False) -> str:
         """Tells whether two runs, or two ranks, read the same tokens, labels and streams."""
         digest = hashlib.sha256()
-        for tree in (tree for trees in self.trees.values() for tree in trees):
-            digest.update(tree.rows.tobytes())
-            digest.update(
-                repr(
-                    [(t.label, TYPES.index(t.personality.type), VISION not in t.streams) for t in tree.turns]
-                ).encode()
-            )
+        for split, trees in self.trees.items():
+            reread = self.streams.get(split, {}).get(VISION, Stream()).reread() if as_first_read else set()
+            for tree in trees:
+                blind = [
+                    (VISION not in turn.streams) != ((tree.dialogue.id, index) in reread)
+                    for index, turn in enumerate(tree.turns, tree.start)
+                ]
+                turns = [
+                    (t.label, TYPES.index(t.personality.type), b)
+                    for t, b in zip(tree.turns, blind, strict=True)
+                ]
+                digest.update(tree.rows.tobytes() + repr(turns).encode())
         for streams in self.streams.values():
             for name in sorted(streams.keys() - {VISION}):
                 digest.update(repr([name, streams[name].digest, *streams[name].by_turn]).encode())

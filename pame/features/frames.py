@@ -1,4 +1,4 @@
-"""A turn's clip or image -> upright RGB frames."""
+"""A turn's clip or image -> the RGB frames that a player shows."""
 
 import re
 import warnings
@@ -6,18 +6,38 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import av
+import pi_heif
 from av.container import InputContainer
+from av.stream import Disposition
 from av.video import VideoFrame, VideoStream
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 from pame.dialogue import Media
+from pame.features.display import shown_frame, shown_image, shown_width
 from pame.features.encoder import Unreadable
 
 MAX_PIXELS = 80_000_000
-STILL_FORMATS = ("AVIF", "BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP")  # all else is read as video
+STILL_FORMATS = ("AVIF", "BMP", "HEIF", "JPEG", "ODD_JPEG", "PNG", "PPM", "TIFF", "WEBP")  # all else is video
 SEEK_BEYOND = 2.0  # seconds; a nearer frame is reached sooner by decoding on
 CUT_BEYOND = 0.5  # seconds by which a whole clip's frames may end before its stated length
+HELD_BEYOND = 0.125  # seconds; the next frame stands in only for one that is shown more briefly
+NOT_VIDEO = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.dependent  # a tile
+DECODING_ERRORS = (av.FFmpegError, OSError, ValueError, SyntaxError, EOFError, RuntimeError)
 
+
+class _OddJpeg(JpegImageFile):
+    """Pillow's own reader takes a file for no JPEG if its EXIF resolution is mistyped."""
+
+    format = "ODD_JPEG"
+
+    def _read_dpi_from_exif(self) -> None:
+        pass
+
+
+Image.register_open(_OddJpeg.format, _OddJpeg, lambda start: start.startswith(b"\xff\xd8\xff"))
+pi_heif.register_heif_opener()
+warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # of flaws in EXIF
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is lower
 
 
@@ -25,38 +45,56 @@ def read_frames(media: Media | Image.Image, count: int) -> list[Image.Image]:
     """`count` evenly spaced frames of a clip, or the one frame of an image."""
     try:
         if isinstance(media, Image.Image):
-            return [_opaque(_turned(media))]
+            return [_still(media)]
         try:
-            frames = [_still(media.path)]
+            with Image.open(media.path, formats=STILL_FORMATS) as image:
+                frames = [_still(image, media.path)]
         except UnidentifiedImageError:
-            frames = [_upright(frame) for frame in _video(media, count)]
+            frames = list(_video(media, count))
     except Image.DecompressionBombError:
         raise Unreadable(f"over the limit of {MAX_PIXELS:,} pixels; scale it down") from None
-    except (av.FFmpegError, OSError, ValueError, SyntaxError) as error:  # Pillow raises the last three
-        raise Unreadable(f"cannot be decoded ({getattr(error, 'strerror', None) or error})") from None
-    return [_half(_opaque(frame), media.side) for frame in frames]
+    except DECODING_ERRORS as error:
+        cause = getattr(error, "strerror", None) or str(error).strip()
+        raise Unreadable(f"cannot be decoded ({cause})") from None
+    return [_half(frame, media.side) for frame in frames]
 
 
-def _still(path: Path) -> Image.Image:
-    with Image.open(path, formats=STILL_FORMATS) as image:
-        return _turned(image)
-
-
-def _turned(image: Image.Image) -> Image.Image:
+def _still(image: Image.Image, path: Path | None = None) -> Image.Image:
     _check_size(*image.size)
     if not (image.width and image.height):
         raise Unreadable("has no pixel")
-    return ImageOps.exif_transpose(image)
+    return shown_image(image, path)
 
 
-def _video(media: Media, count: int) -> Iterator[VideoFrame]:
-    with av.open(str(media.path.absolute()), metadata_errors="ignore") as container:
-        videos = () if container.format.name == "tty" else container.streams.video  # FFmpeg can play text
-        if not videos or videos[0].codec_context is None:
-            raise Unreadable("holds no video")
-        stream = videos[0]
-        _check_size(stream.width, stream.height)
-        stream.thread_count = 1  # the workers are the parallelism
+def open_clip(path: Path) -> InputContainer:
+    return av.open(str(path.absolute()), metadata_errors="ignore")
+
+
+def main_video(container: InputContainer, path: Path) -> VideoStream:
+    """Short and small streams are set aside first: a muxer may mark a poster or preview as the default."""
+    videos = [s for s in container.streams.video if s.codec_context and not s.disposition & NOT_VIDEO]
+    if not videos or container.format.name == "tty":  # FFmpeg can play text
+        raise Unreadable("holds no video")
+    if len(videos) > 1:
+        lengths = [0 if v.frames == 1 else _stated_end(v) or _length(container, v, path) for v in videos]
+        videos = [
+            video for video, length in zip(videos, lengths, strict=True) if length >= max(lengths) / 4
+        ] or videos
+        largest = max(map(_area, videos))
+        videos = [video for video in videos if _area(video) > largest / 4] or videos
+    stream = max(videos, key=lambda video: (Disposition.default in video.disposition, _area(video)))
+    _check_size(max(stream.width, shown_width(stream.width, stream.sample_aspect_ratio)), stream.height)
+    stream.thread_count = 1  # the workers are the parallelism
+    return stream
+
+
+def _area(video: VideoStream) -> int:
+    return video.width * video.height
+
+
+def _video(media: Media, count: int) -> Iterator[Image.Image]:
+    with open_clip(media.path) as container:
+        stream = main_video(container, media.path)
         length = _length(container, stream, media.path)
         start, end = media.span or (0.0, length)
         if media.span and start >= length:
@@ -70,9 +108,9 @@ def _video(media: Media, count: int) -> Iterator[VideoFrame]:
                 head.play_to(target)
                 if head.shown_until < target - CUT_BEYOND:
                     raise Unreadable(f"is cut short: it has no frame at {target:.1f} s of {length:.1f} s")
-            if head.frame is None:
+            if (frame := head.on_show(target)) is None:
                 raise Unreadable("holds no frame")
-            yield head.frame
+            yield shown_frame(frame, stream.sample_aspect_ratio)
 
 
 class _Playhead:
@@ -81,21 +119,25 @@ class _Playhead:
     def __init__(self, container: InputContainer, stream: VideoStream) -> None:
         self.container, self.stream = container, stream
         self.tick, self.origin = float(stream.time_base or 1), stream.start_time or 0
-        self.frames = container.decode(stream)
+        self.frames = self._decode()
         self.frame: VideoFrame | None = None
-        self.time = 0.0
+        self.held: VideoFrame | None = None  # the one before it, if that was shown for long
+        self.time = self.repeated_until = 0.0
         self.seeking_pays = True
 
     @property
     def shown_until(self) -> float:
-        return self.time + self.tick * ((self.frame and self.frame.duration) or 0)
+        return max(self.repeated_until, self.time + self.tick * ((self.frame and self.frame.duration) or 0))
+
+    def on_show(self, target: float) -> VideoFrame | None:
+        return self.held if self.held and self.time > target else self.frame
 
     def seek(self, target: float) -> float:
         """Go to a key frame before `target`. Containers without an index overshoot, so then aim earlier."""
         back, before = 0.0, self.time if self.frame else -1
         while True:
             self.container.seek(max(0, self.origin + int((target - back) / self.tick)), stream=self.stream)
-            self.frames = self.container.decode(self.stream)
+            self.frames, self.frame = self._decode(), None
             if (self._step() and self.time <= target) or back >= target:
                 self.seeking_pays = self.time >= before  # otherwise key frames are too far apart
                 return self.time
@@ -105,12 +147,21 @@ class _Playhead:
         while (self.frame is None or self.time < target) and self._step():
             pass
 
+    def _decode(self) -> Iterator[VideoFrame]:
+        for packet in self.container.demux(self.stream):
+            if packet.size or packet.pts is None:
+                yield from self.stream.decode(packet)
+            else:  # Theora repeats a frame by an empty packet, which a decoder takes for the end
+                self.repeated_until = (packet.pts - self.origin) * self.tick
+
     def _step(self) -> bool:
         if (frame := next(self.frames, None)) is None:
             return False
         if (stamp := frame.dts if frame.pts is None else frame.pts) is None:
             raise Unreadable("has no time stamps; save it as mp4")
-        self.frame, self.time = frame, (stamp - self.origin) * self.tick
+        time = (stamp - self.origin) * self.tick
+        self.held = self.frame if round(time - self.time, 6) > HELD_BEYOND else None
+        self.frame, self.time = frame, time
         return True
 
 
@@ -118,28 +169,19 @@ def _length(container: InputContainer, stream: VideoStream, path: Path) -> float
     tick = float(stream.time_base or 1)
     if stream.duration:
         return stream.duration * tick
-    # Matroska states when a stream ends, and not how long it is. The container may have longer sound.
     origin = tick * (stream.start_time or 0)
-    if end := re.fullmatch(r"(\d+):(\d+):(\d+\.\d+)", stream.metadata.get("DURATION", "")):
-        return 3600 * int(end[1]) + 60 * int(end[2]) + float(end[3]) - origin
+    if (end := _stated_end(stream)) is not None:
+        return end - origin
     if container.duration and len(container.streams) == 1 and not origin:
         return container.duration / av.time_base
-    with av.open(str(path.absolute()), metadata_errors="ignore") as again:  # browsers record with no length
-        return tick * max((packet.pts or 0 for packet in again.demux(video=0)), default=0) - origin
+    with open_clip(path) as again:  # browsers record with no length
+        return tick * max((packet.pts or 0 for packet in again.demux(stream.index)), default=0) - origin
 
 
-def _upright(frame: VideoFrame) -> Image.Image:
-    has_alpha = any(component.is_alpha for component in frame.format.components)
-    image = Image.fromarray(frame.to_ndarray(format="rgba" if has_alpha else "rgb24"))
-    return image.rotate(frame.rotation, expand=True) if frame.rotation else image
-
-
-def _opaque(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # 16-bit grey, which a plain conversion clips to white
-        image = image.convert("I").point(lambda value: value / 257)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+def _stated_end(stream: VideoStream) -> float | None:
+    """Matroska states when a stream ends, and not how long it is. The container may have longer sound."""
+    end = re.fullmatch(r"(\d+):(\d+):(\d+\.\d+)", stream.metadata.get("DURATION", ""))
+    return 3600 * int(end[1]) + 60 * int(end[2]) + float(end[3]) if end else None
 
 
 def _half(image: Image.Image, side: str | None) -> Image.Image:

@@ -4,6 +4,7 @@ import logging
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -14,7 +15,8 @@ from pame.dialogue import Dialogue, Media
 from pame.errors import UserError
 from pame.features import lavis_encoder, sound_encoder, transformers_encoder
 from pame.features.encoder import Encoder, Recipe, Unreadable
-from pame.features.extract import extract
+from pame.features.extract import cores, extract
+from pame.features.first_reading import is_read_alike
 from pame.features.frames import read_frames
 from pame.features.media import (
     ALL_SOUND,
@@ -42,6 +44,7 @@ class FeatureStore(ABC):
     backend: str
     name: str  # of the encoder
     shape: tuple[int, int]  # a new recipe's frames and grid
+    reading = ""  # ends each name, once files are no longer read as they first were
 
     def __init__(self, settings: VisionConfig, trained_with: Recipe | None) -> None:
         self.settings, self.trained_with = settings, trained_with
@@ -87,13 +90,14 @@ class FeatureStore(ABC):
         names, causes = [], {}
         for dialogue, index, media in turns:
             name, cause = _name(dialogue, index, media)
-            names.append(name)
+            names.append(name + self.reading)
             if cause:
-                causes[name] = cause
+                causes[names[-1]] = cause
         shards = self.shards(self.recipe, corpus, split)
         lacking = {
             n: turn[2] for n, turn in zip(names, turns, strict=True) if n not in shards and n not in causes
         }
+        lacking = self._keep_earlier(shards, lacking)
         # A corrupt file is always lacking, and must not call for an encoder or a store that can be written.
         needed = any(self._decodes(name, media, causes) for name, media in lacking.items())
         result = Stream(encoded=self._fill(shards, lacking, causes) if needed else 0)
@@ -103,10 +107,54 @@ class FeatureStore(ABC):
             else:
                 result.problems.append(describe(dialogue, index, media, causes[name]))
                 log.warning("No %s: %s", self.sense.gives, result.problems[-1])
+        result.reread = partial(self._reread, shards, names, turns)
         if not quiet:
             counts = f"{len(result.by_turn):,} of {sum(len(dialogue.turns) for dialogue in dialogues):,}"
             log.info("%s, %s: %s turns have a %s.", corpus, split, counts, self.sense.gives)
         return result
+
+    def _keep_earlier(self, shards: Shards, lacking: dict[str, Media]) -> dict[str, Media]:
+        """Keep the first reading's features where the frames are the same. Returns what is still lacking."""
+        earlier = {name: first for name in lacking if (first := name.removesuffix(self.reading)) in shards}
+        if not earlier:
+            return lacking
+        paths = list(dict.fromkeys(lacking[name].path for name in earlier))
+        log.info(
+            "Checking, once, that %s files still give the frames in %s.", f"{len(paths):,}", shards.folder
+        )
+        with ThreadPoolExecutor(self.settings.workers or cores()) as pool:
+            alike = dict(zip(paths, pool.map(is_read_alike, paths), strict=True))
+        if changed := [path for path in paths if not alike[path]]:
+            log.warning(
+                "Warning: %s files, such as %s, were not read as a player shows them, and are encoded again. "
+                "Figures that rest on them may change.",
+                f"{len(changed):,}",
+                changed[0],
+            )
+        try:
+            if kept := {name: first for name, first in earlier.items() if alike[lacking[name].path]}:
+                shards.alias(kept)
+        except OSError as error:
+            log.warning(
+                "Warning: %s cannot be written (%s), so this repeats until its owner runs `pame features`.",
+                shards.folder,
+                error.strerror,
+            )
+        return {name: media for name, media in lacking.items() if name not in shards}
+
+    def _reread(
+        self, shards: Shards, names: Sequence[str], turns: Sequence[tuple[Dialogue, int, Media]]
+    ) -> set[tuple[str, int]]:
+        had = [name.removesuffix(self.reading) in shards for name in names]
+        return (
+            {
+                (dialogue.id, index)
+                for name, was_there, (dialogue, index, media) in zip(names, had, turns, strict=True)
+                if was_there != (name in shards) and not is_read_alike(media.path)
+            }
+            if any(had)
+            else set()
+        )
 
     def _fill(self, shards: Shards, lacking: dict[str, Media], causes: dict[str, str]) -> int:
         with sole_writer(shards.folder):
@@ -133,6 +181,8 @@ class FeatureStore(ABC):
 
 
 class PictureStore(FeatureStore):
+    reading = ":2"
+
     def __init__(self, settings: VisionConfig, trained_with: Recipe | None = None) -> None:
         super().__init__(settings, trained_with)
         self.sense, self.shape = PICTURES, (settings.frames, settings.grid)

@@ -23,6 +23,8 @@ class Stream:
     problems: list[str] = field(default_factory=list)  # one for each turn that should have some, and has none
     encoded: int = 0  # how many were not in the store before
     digest: str = ""  # of what no recipe describes
+    # The turns that have gained or lost their vectors only as PAME now reads their files otherwise.
+    reread: Callable[[], set[tuple[str, int]]] = set
 
     def __call__(self, dialogue: Dialogue, index: int) -> Vectors | None:
         return self.by_turn.get((dialogue.id, index))

@@ -163,7 +163,13 @@ def _prepare(
         if given:
             given.save(run.given_dialogues)
 
-    return Prepared(module, data, data.digest(), _facts(data), bundle.senses, note_data)
+    return Prepared(module, data, _digest(data, run, config), _facts(data), bundle.senses, note_data)
+
+
+def _digest(data: DialogueDataModule, run: Run, config: Config) -> str:
+    """A run still continues if PAME has since learnt to read some of its clips."""
+    digest, begun = data.digest(), run.was_begun_with(config) and run.read_record()["data"]
+    return begun if begun and begun != digest and begun == data.digest(as_first_read=True) else digest
 
 
 def _measured(trees: Sequence[Tree], bundle: Bundle) -> Sequence[Tree]:

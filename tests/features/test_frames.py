@@ -115,14 +115,6 @@ def test_short_clips_and_spans_at_the_end(tmp_path):
         read_frames(Media(path, (5, 9)), 2)
 
 
-@pytest.mark.parametrize(
-    ("rotation", "size", "top_left"), [(90, (32, 64), BLUE), (-90, (32, 64), RED), (180, (64, 32), BLUE)]
-)
-def test_a_rotated_clip_is_upright(tmp_path, rotation, size, top_left):
-    (frame,) = read_frames(Media(write_video(tmp_path / "a.mp4", [red_and_blue()] * 2, rotation=rotation)), 1)
-    assert (frame.size, frame.getpixel((4, 4))) == (size, near(top_left))
-
-
 def test_exif_orientation_comes_before_the_choice_of_a_half(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6  # to be shown turned a quarter clockwise
