@@ -1,6 +1,8 @@
 """`data.features`: features that lie beside a corpus, and are found by each turn's id."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -24,38 +26,42 @@ def finder(stream: str, corpus: Corpus, split: str, settings: DataConfig) -> Fin
         return partial(named_by_turn, stream)
     own = _of_split(path, split) if path.is_dir() else None
     source = own or path
-    arrays = _arrays(stream, source)
-    # Ids may start again in each split, as MELD's do.
-    others = (d for other in SPLITS if other != split and not own for d in corpus.read(other))
-    shared = {
-        id for dialogue in others for index in range(len(dialogue.turns)) for id in turn_ids(dialogue, index)
-    }
+    arrays = _arrays(stream, source, split)
+    prefixes = [*(name + mark for name in FILE_NAMES[split] for mark in "_/"), ""]
+    turns_with = _id_counts(corpus, [split])
+    in_all_splits = turns_with if own else _id_counts(corpus, SPLITS)  # they may start again, as MELD's do
 
     def find(dialogue: Dialogue, index: int) -> Found | None:
         if found := named_by_turn(stream, dialogue, index):
             return found
-        ids = list(_ids(dialogue, index, split))
-        if (id := next((id for id in ids if id in arrays), None)) is None:
-            return (
-                f"{' or '.join(turn_ids(dialogue, index))}, where {source} has such as {next(iter(arrays))}",
-                None,
+        plain = list(turn_ids(dialogue, index))
+        named = ((prefix, id) for id in plain for prefix in prefixes if prefix + id in arrays)
+        prefix, id = next(named, ("", ""))
+        if not id:
+            return f"{' or '.join(plain)}, where {source} has such as {next(iter(arrays))}", None
+        if turns_with[id] > 1:
+            raise UserError(
+                f"{source}: {turns_with[id]:,} turns of the {split} split have the id {id}. Give each its "
+                f"own, or name the arrays by dialogue and position, like {plain[-1]}."
             )
-        if id in shared:
+        if in_all_splits[id] > 1 and not prefix:
             raise UserError(
                 f"{source}: {id} is a turn of several splits. Write {split}_{id}, or give "
                 f"data.features.{stream} a folder with train.npz, valid.npz and test.npz."
             )
-        where = f"{source}, {id}"
-        file, name = (source / f"{id}.npy", None) if source.is_dir() else (source, id)
-        return where, partial(read_vectors, where, file, name)
+        where = f"{source}, {(name := prefix + id)}"
+        place = (source / f"{name}.npy", None) if source.is_dir() else (source, name)
+        return where, partial(read_vectors, where, *place)
 
     return find
 
 
-def _ids(dialogue: Dialogue, index: int, split: str) -> Iterator[str]:
-    for id in turn_ids(dialogue, index):
-        yield from (f"{name}{mark}{id}" for name in FILE_NAMES[split] for mark in "_/")
-        yield id
+def _id_counts(corpus: Corpus, splits: Sequence[str]) -> Counter[str]:
+    dialogues: set[Dialogue] = set()  # those that are handed to `evaluate` stand for every split
+    for split in splits:
+        with suppress(UserError):  # training needs no test split
+            dialogues.update(corpus.read(split))
+    return Counter(id for d in dialogues for index in range(len(d.turns)) for id in {*turn_ids(d, index)})
 
 
 def _of_split(folder: Path, split: str) -> Path | None:
@@ -66,7 +72,7 @@ def _of_split(folder: Path, split: str) -> Path | None:
     return found[0] if found else None
 
 
-def _arrays(stream: str, source: Path) -> Mapping[str, object]:
+def _arrays(stream: str, source: Path, split: str) -> Mapping[str, object]:
     arrays: Mapping[str, object] = {}
     if source.is_dir():
         arrays = dict.fromkeys(sorted(file.stem for file in source.glob("*.npy")))
@@ -74,7 +80,7 @@ def _arrays(stream: str, source: Path) -> Mapping[str, object]:
         arrays = names_in(source)
     if not arrays:
         raise UserError(
-            f"data.features.{stream}: there are no arrays in {source}. Give an .npz with one for each turn's "
-            "id, a folder of ID.npy files, or a folder with either of those for each split."
+            f"data.features.{stream}: {source} has no arrays for the {split} split. Give an .npz with one "
+            "for each turn's id, a folder of ID.npy files, or a folder with either of those for each split."
         )
     return arrays

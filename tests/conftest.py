@@ -13,6 +13,7 @@ from support import made_up_raters, processes
 from support.llm_server import serving
 from support.made_up import WORDS, small, write_corpus
 from support.made_up_media import save_vit
+from support.made_up_streams import save_whisper
 
 
 def pytest_collection_modifyitems(items):
@@ -44,6 +45,12 @@ def base(tmp_path_factory):
 def vit(tmp_path_factory):
     """A folder with a small random ViT."""
     return save_vit(tmp_path_factory.mktemp("vit"))
+
+
+@pytest.fixture(scope="session")
+def whisper(tmp_path_factory):
+    """A folder with a small random Whisper."""
+    return save_whisper(tmp_path_factory.mktemp("whisper"))
 
 
 @pytest.fixture(autouse=True)

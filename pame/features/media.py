@@ -1,6 +1,7 @@
 """What can be told about turns' clips, images and recordings without decoding them."""
 
 import hashlib
+import re
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from pame.dialogue import AUDIO, VISION, Dialogue, Media, Turn
 from pame.errors import UserError
 
 SAMPLE_BYTES = 4096
-IMAGE_SUFFIXES = (".avif", ".bmp", ".gif", ".heic", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp")
+_IMAGE = re.compile(r"\.(avif|bmp|gif|hei[cf]|jfif|jpe?g|png|ppm|tiff?|webp)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,13 @@ class Sense:
     gives: str
 
 
+def is_image(media: Media) -> bool:
+    """By its name."""
+    return bool(_IMAGE.fullmatch(media.path.suffix))
+
+
 def _own_or_clips(turn: Turn) -> Media | None:
-    is_clip = turn.media and turn.media.path.suffix.lower() not in IMAGE_SUFFIXES
-    return turn.audio or (replace(turn.media, side=None) if turn.media and is_clip else None)
+    return turn.audio or (replace(turn.media, side=None) if turn.media and not is_image(turn.media) else None)
 
 
 PICTURES = Sense(VISION, lambda turn: turn.media, "clips or images", "picture")

@@ -2,9 +2,9 @@
 
 import hashlib
 import logging
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -45,16 +45,14 @@ def named_by_turn(stream: str, dialogue: Dialogue, index: int) -> Found | None:
         return f"{where}: missing", None
     if source.suffix.lower() == ".npy":
         return where, partial(read_vectors, where, source)
-    names, ids = names_in(source), list(turn_ids(dialogue, index))
-    if name := next((id for id in ids if id in names), next(iter(names)) if _is_one_turns(source) else None):
+    names, sought = names_in(source), [*turn_ids(dialogue, index), stream]
+    if len(names) == 1 and not re.search(r"\d", next(iter(names)).removesuffix("arr_0")):
+        sought += names  # its only array is not named after some other turn
+    if name := next((name for name in sought if name in names), None):
         return where, partial(read_vectors, where, source, name)
-    return f"{where}: it has no array named {' or '.join(ids)}, but such as {next(iter(names), 'none')}", None
-
-
-def _is_one_turns(path: Path) -> bool:
-    """Its only array is not named after some other turn."""
-    return len(names := names_in(path)) == 1 and not any(
-        map(str.isdigit, next(iter(names)).removesuffix("arr_0"))
+    return (
+        f"{where}: it has no array named {' or '.join(sought)}, but such as {next(iter(names), 'none')}",
+        None,
     )
 
 

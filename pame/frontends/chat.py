@@ -9,7 +9,7 @@ from pame.dialogue import Media
 from pame.errors import UserError, suggest
 from pame.frontends.caution import CAUTION
 from pame.inference.engine import Options
-from pame.inference.perception import TEXT_ONLY, frames_of
+from pame.inference.perception import UNSEEN, frames_of
 from pame.inference.question import known_type
 from pame.inference.reply import Reply
 from pame.inference.responder import Responder
@@ -114,7 +114,7 @@ class Chat:
         if not argument:
             return "Nothing is attached."
         if not self.responder.sees_pictures:
-            return TEXT_ONLY
+            return UNSEEN
         frames_of(Media(path := _path(argument)), 1)
         self.media = path
         return f"{path.name} goes with your next message."

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from pame.config import Config, DecodeConfig, merge
-from pame.dialogue import VISION
 from pame.encoding.batch import collate
 from pame.encoding.tree import Tree
 from pame.errors import UserError, curing_out_of_memory, suggest
@@ -19,7 +18,7 @@ from pame.inference.controls import as_understood, read_controls, warn_if_labels
 from pame.inference.decoding import check_decoding
 from pame.inference.labelling import Label, label_trees
 from pame.inference.loading import OTHER_DEVICE
-from pame.inference.perception import TEXT_ONLY, Perception
+from pame.inference.perception import Perception
 from pame.inference.question import Question
 from pame.inference.reply import Reply
 from pame.inference.trunk_cache import TrunkCache
@@ -138,9 +137,6 @@ class Engine:
         return self.perception.unstored(question.dialogue, question.images)
 
     def _warn_of_unperceived(self, questions: Sequence[Question]) -> None:
-        notes = self.perception.unperceived([question.dialogue for question in questions])
-        has_picture = any(any(q.images) or any(turn.media for turn in q.dialogue.turns) for q in questions)
-        if has_picture and VISION not in self.bundle.streams and not self.bundle.senses.hears_clips:
-            notes.append(TEXT_ONLY)
-        for note in dict.fromkeys(notes):
+        has_image = any(any(question.images) for question in questions)
+        for note in self.perception.unperceived([q.dialogue for q in questions], has_image, ablated=True):
             log.warning("%s", note)

@@ -13,14 +13,14 @@ from pame.dialogue import AUDIO, VISION, Dialogue, Media
 from pame.errors import FEWER_FRAMES, UserError, curing_out_of_memory
 from pame.features.encoder import Unreadable
 from pame.features.frames import read_frames
-from pame.features.media import PICTURES, RECORDINGS, absence, with_media
+from pame.features.media import RECORDINGS, absence
 from pame.features.own import named_by_turn, own_names, own_stream
 from pame.features.sound import read_sound
 from pame.features.store import FeatureStore, PictureStore, SoundStore
 from pame.features.stream import Stream, Vectors
 from pame.model.bundle import Bundle
 
-TEXT_ONLY = "This model was trained without pictures, so it reads the text alone."
+UNSEEN = "This model was trained without pictures, so it does not see them."
 UNHEARD = "This model was trained without sound, so it does not hear recordings."
 
 Source = Image.Image | Media
@@ -42,16 +42,21 @@ class Perception:
             )
         self.own = {name: width for name, width in senses.own.items() if name in bundle.streams}
 
-    def unperceived(self, dialogues: Sequence[Dialogue]) -> list[str]:
-        """What is to be said of streams that the model lacks, other than by an ablation."""
-        settings, senses = self.bundle.network.settings, self.bundle.senses
-        has = {VISION: any(with_media(dialogues, PICTURES)) and not senses.hears_clips}
-        has |= {AUDIO: any(with_media(dialogues, RECORDINGS))} | dict.fromkeys(own_names(dialogues), True)
-        notes = {VISION: TEXT_ONLY, AUDIO: UNHEARD}
+    def unperceived(
+        self, dialogues: Sequence[Dialogue], has_image: bool = False, ablated: bool = False
+    ) -> list[str]:
+        """What is to be said of the streams that it lacks, and only if asked of `ablated` ones."""
+        heard = self.stores[AUDIO].sense.of if AUDIO in self.stores else RECORDINGS.of
+        turns = [turn for dialogue in dialogues for turn in dialogue.turns]
+        given = [VISION] * (
+            has_image or any(turn.media and (turn.audio or not heard(turn)) for turn in turns)
+        )
+        given += [AUDIO] * any(turn.audio for turn in turns) + own_names(dialogues)
+        notes = {VISION: UNSEEN, AUDIO: UNHEARD}
         return [
             notes.get(name, f"This model was trained without the features '{name}', so it ignores them.")
-            for name in has
-            if has[name] and name not in senses.widths and settings.takes(name)
+            for name in given
+            if name not in self.bundle.streams and (ablated or self.bundle.network.settings.takes(name))
         ]
 
     @curing_out_of_memory(FEWER_FRAMES)

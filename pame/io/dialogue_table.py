@@ -12,6 +12,7 @@ from pame.dialogue import Dialogue
 from pame.errors import UserError
 from pame.io.dialogues import PlacedDialogue, full_turn, read_json_lines, warn_of_ignored
 from pame.io.grouping import PlacedTurn, group_turns, place_dialogue
+from pame.io.stream_keys import with_usable_streams
 from pame.io.table import fold_name, read_table
 from pame.io.text import clean_text
 
@@ -72,7 +73,7 @@ def _read_rows(
         own = {
             name.removeprefix(FEATURES): row.cells[name] for name in row.cells if name.startswith(FEATURES)
         }
-        cells |= {"features": own, "id": cells["turn_id"]}
+        cells = with_usable_streams(cells | {"features": own, "id": cells["turn_id"]}, ignored)
         if not (id := clean_text(cells["dialogue_id"])):
             raise UserError(f"{row.where}: {columns['dialogue_id']} is empty. Fill it in on every row.")
         position = row.number(columns["turn"]) if numbered else number

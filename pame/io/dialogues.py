@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 from pame.dialogue import SIDES, Dialogue, Media, Numbers, Turn
 from pame.errors import UserError
 from pame.io.paths import with_home
+from pame.io.stream_keys import NOT_AUDIO, NOT_FEATURES, is_blank, with_usable_streams
 from pame.io.text import clean_prompt, clean_text, read_lines
 from pame.io.traits import NO_AXIS, read_letters
-from pame.io.vectors import SUFFIXES as VECTOR_SUFFIXES
 from pame.io.vectors import from_numbers, stream_name, to_numbers
 
 MAX_CHARACTERS = 10_000  # in a turn
@@ -95,7 +95,7 @@ def with_options(
         shapes |= {"intent": (str, Real), "persona": (str, Mapping), "replier": (str, Real)}
     given: dict[str, Any] = {}
     for key in RARE_KEYS[DIALOGUE_KEYS]:
-        if _is_blank(value := fields.get(key)):
+        if is_blank(value := fields.get(key)):
             continue
         if isinstance(value, shapes.get(key, ())) and not isinstance(value, bool):
             given[key] = value
@@ -110,16 +110,10 @@ def with_options(
     return replace(dialogue, system=system, asked={key: value for key, value in given.items() if value != ""})
 
 
-def _is_blank(value: object) -> bool:
-    if isinstance(value, str):
-        return not value.strip()
-    return value is None or (isinstance(value, Real) and value != value)
-
-
 def warn_of_ignored(source: str, ignored: set[str]) -> None:
-    if NO_AXIS in ignored:
-        log.warning("%s: %s", source, NO_AXIS)
-    if keys := sorted(ignored - {NO_AXIS}):
+    for note in sorted(notes := ignored & {NO_AXIS, NOT_AUDIO, NOT_FEATURES}):
+        log.warning("%s: %s", source, note)
+    if keys := sorted(ignored - notes):
         log.warning("%s: ignoring the unknown keys %s.", source, ", ".join(map(repr, keys)))
 
 
@@ -133,15 +127,11 @@ def _file(where: str, key: str, path: str, folder: Path) -> Path:
 def _features(where: str, given: Mapping[object, object], folder: Path) -> dict[str, Path | Numbers]:
     features: dict[str, Path | Numbers] = {}
     for written, value in given.items():
-        if _is_blank(value):
-            continue
         key = f"features.{(name := stream_name(where, written))}"
-        if not isinstance(value, str | os.PathLike):
-            features[name] = to_numbers(f"{where}, {key}", value)
-        elif (file := _file(where, key, str(value), folder)).suffix.lower() in VECTOR_SUFFIXES:
-            features[name] = file
+        if isinstance(value, str | os.PathLike):
+            features[name] = _file(where, key, str(value), folder)
         else:
-            raise UserError(f"{where}: {key} is {str(value)[:60]!r}. Name an .npy or .npz file.")
+            features[name] = to_numbers(f"{where}, {key}", value)
     return features
 
 
@@ -287,16 +277,13 @@ def _string(where: str, fields: dict[str, object], key: str, or_number: bool = F
 
 def turn_from_json(where: str, item: object, folder: Path, ignored: set[str]) -> Turn:
     """Unknown keys join `ignored`."""
-    fields = _fields(where, item, TURN_KEYS, ignored)
+    fields = with_usable_streams(_fields(where, item, TURN_KEYS, ignored), ignored)
     for key in ("intent", "id"):  # other corpora have these words for other things
         if isinstance(fields.get(key), list | tuple | Mapping | bool):
             ignored.add(key)
             del fields[key]
-    features = {} if _is_blank(fields.get("features")) else fields["features"]
-    if not isinstance(features, Mapping):
-        raise UserError(f'{where}: features need a name each, as in "features": {{"covarep": "1.npy"}}.')
     numeric = ("speaker", "emotion", "intent", "id", "media_start", "media_end", "audio_start", "audio_end")
     keys = [key for key in (*TURN_KEYS, *RARE_KEYS[TURN_KEYS]) if key not in ("personality", "features")]
     texts = {key: _string(where, fields, key, key in numeric) for key in keys}
-    given = {"personality": fields.get("personality"), "features": features}
+    given = {"personality": fields.get("personality"), "features": fields["features"]}
     return full_turn(where, texts | given, folder, ignored)

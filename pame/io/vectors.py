@@ -1,5 +1,6 @@
 """A user's own features: `.npy` and `.npz` files, or numbers given inline."""
 
+import os
 import re
 import zipfile
 import zlib
@@ -37,7 +38,7 @@ def as_vectors(where: str, given: Any) -> np.ndarray:
     except ValueError:
         raise UserError(f"{where}: its rows have different lengths. Give each the same width.") from None
     if array.dtype.kind not in "fiub":
-        raise UserError(f"{where}: it holds other values than real numbers. Give an array of floats.")
+        raise UserError(f"{where}: it holds null, text or complex values. Give an array of floats.")
     if not array.size:
         raise UserError(f"{where}: the array is empty. Leave it out for this turn.")
     vectors = array.reshape(-1, array.shape[-1] if array.ndim else 1)
@@ -83,7 +84,8 @@ def read_vectors(where: str, path: Path, name: str | None = None) -> np.ndarray:
 def _archive(path: Path) -> tuple[zipfile.ZipFile, dict[str, None]]:
     try:
         status = path.stat()
-        return _opened(path, status.st_mtime_ns, status.st_size)
+        # A forked process must not share the position in an open file.
+        return _opened(path, status.st_mtime_ns, status.st_size, os.getpid())
     except _DAMAGE as error:
         raise _unreadable(str(path), error) from None
 

@@ -157,7 +157,8 @@ def inference_config(folder: Path, overrides: Sequence[str]) -> Config:
         for key in ("root", "clips"):
             if not _sets(given, f"data.{key}"):
                 setattr(config.data, key, None)  # it was another corpus's
-        config.data.features = merge(given).data.features
+    if config.data.name != before.name or (before.name == IN_MEMORY and _sets(given, "data.name")):
+        config.data.features = merge(given).data.features  # other dialogues may have the same ids
     anchor_paths(config)
     # In bf16, rounding depends on the batch, and so would a sampled reply.
     if not model["lora_rank"]:  # a frozen base may be too large for that

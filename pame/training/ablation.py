@@ -19,7 +19,7 @@ from pame.errors import UserError
 from pame.evaluation.evaluate import evaluate, results_folder
 from pame.evaluation.shuffling import SIGNALS, NothingToShuffle
 from pame.runs.run import Run
-from pame.runs.settings import chosen_layers, place_run, training_config
+from pame.runs.settings import chosen_layers, features_config, place_run, training_config
 from pame.training.prepare import prepare
 from pame.training.stages import finetune
 
@@ -55,15 +55,14 @@ class Ablation:
         for key in flatten(override_layers(self.overrides)[0][1]):
             if key == "seed" or key.startswith("run."):
                 raise UserError(f"`ablate` sets {key} for each run. Use --seeds, and --dir for a new table.")
-        self.common = merge(
-            [*file_layers("finetune"), *chosen_layers("finetune", self.dataset, self.configs, self.overrides)]
-        )
+        self.chosen = chosen_layers("finetune", self.dataset, self.configs, self.overrides)
+        self.common = merge([*file_layers("finetune"), *self.chosen])
         self.corpus = open_corpus(self.common.data)
         self.folder = self.root or Path("checkpoints", f"{self.corpus.name}-ablation")
 
     @cached_property
     def streams(self) -> list[str]:
-        names = stream_names(self.corpus, self.corpus.read("train"), self.common)
+        names = stream_names(self.corpus, self.corpus.read("train"), features_config(self.chosen))
         return [name for name in names if name not in self.common.model.without_streams]
 
     def run(self) -> list[Path]:

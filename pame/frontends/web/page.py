@@ -13,7 +13,7 @@ from pame.frontends.caution import CAUTION
 from pame.frontends.web import views
 from pame.frontends.web.gate import MOST_CALL_BYTES
 from pame.frontends.web.handlers import Handlers, Visit
-from pame.inference.perception import TEXT_ONLY
+from pame.inference.perception import UNSEEN
 from pame.inference.question import known_type
 from pame.inference.responder import Responder
 from pame.io.traits import read_letters
@@ -103,7 +103,7 @@ def build_page(responder: Responder, rewriter: Rewriter, uploads: Path) -> gr.Bl
         ) -> Iterator[Update]:
             text, files = (sent["text"] or "", sent["files"]) if sent else ("", [])
             file = Path(files[-1]) if files else None
-            notes = {TEXT_ONLY} if file and not responder.sees_pictures else set()
+            notes = {UNSEEN} if file and not responder.sees_pictures else set()
             try:
                 replying = handlers.send(
                     visit,
