@@ -49,6 +49,10 @@ class Corpus(ABC):
         """All dialogues, by shelf."""
         return {split: self.read(split) for split in SPLITS}
 
+    def stated_seconds(self, split: str) -> Mapping[str, float]:
+        """How long each turn's clip is meant to be, by the turn's id."""
+        return {}
+
     def problems(self) -> list[str]:
         """What is amiss in a corpus whose splits can be read."""
         return []

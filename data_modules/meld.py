@@ -1,5 +1,6 @@
 """MELD (Poria et al. 2019): scenes from Friends, with an emotion and a clip for every turn."""
 
+import re
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -39,6 +40,8 @@ PUBLISHED = {
 }
 LABELS = ("anger", "disgust", "fear", "joy", "neutral", "sadness", "surprise")
 COLUMNS = ("Utterance", "Speaker", "Emotion", "Dialogue_ID", "Utterance_ID")
+TIMES = ("StartTime", "EndTime")
+_TIME = re.compile(r"(\d+):(\d+):(\d+)[,.](\d+)")
 
 
 class Meld(Corpus):
@@ -57,6 +60,14 @@ class Meld(Corpus):
     def read(self, split: str) -> list[Dialogue]:
         path, clips = self._table(known_split(split)), self._clip_folders.get(split) if self.video else None
         return gather(path, (_turn(split, row, clips) for row in read_table(path, COLUMNS)))
+
+    def stated_seconds(self, split: str) -> dict[str, float]:
+        stated = {}
+        for row in read_table(self._table(split), COLUMNS, optional=TIMES):
+            start, end = (_TIME.fullmatch(row.cells.get(column, "")) for column in TIMES)
+            if start and end:  # a spreadsheet may have rewritten them
+                stated[_id(row)] = _seconds(end) - _seconds(start)
+        return stated
 
     def _table(self, split: str) -> Path:
         name = TABLES[split]
@@ -101,10 +112,19 @@ def download_video(url: str | None = None) -> None:
         fetched.unlink(missing_ok=True)
 
 
+def _id(row: Row) -> str:
+    return f"dia{row.number('Dialogue_ID')}_utt{row.number('Utterance_ID')}"
+
+
+def _seconds(time: re.Match[str]) -> float:
+    hours, minutes, seconds, milliseconds = map(int, time.groups())
+    return 3600 * hours + 60 * minutes + seconds + milliseconds / 1000
+
+
 def _turn(split: str, row: Row, clips: Path | None) -> PlacedTurn:
     label = read_label(row, "Emotion", LABELS)
     turn = make_turn(row.where, row.cells["Speaker"], row.cells["Utterance"], label)
     dialogue, utterance = row.number("Dialogue_ID"), row.number("Utterance_ID")
     media = Media(clip(clips, dialogue, utterance)) if clips else None
-    turn = replace(turn, media=media, id=f"dia{dialogue}_utt{utterance}")
+    turn = replace(turn, media=media, id=_id(row))
     return PlacedTurn(row.where, f"{split}_dia{dialogue}", utterance, turn)

@@ -1,48 +1,20 @@
 """The LightningDataModule, which serves any corpus as batches of trees."""
 
 import hashlib
-import random
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from lightning.pytorch import LightningDataModule
 
-from pame.config import Config, DataConfig
+from pame.config import Config
 from pame.data_modules.corpus import Corpus
 from pame.data_modules.loaders import ScoringLoader, TrainingLoader
+from pame.data_modules.selection import scored_replies
 from pame.dialogue import TYPES, VISION, Controls, Dialogue
 from pame.encoding.tokens import NONE
 from pame.encoding.tree import Branch, Tree, TreeEncoder
 from pame.errors import UserError
 from pame.features.stream import Stream
-
-
-def training_dialogues(corpus: Corpus, config: Config) -> dict[str, list[Dialogue]]:
-    """The train and valid splits, or the seeded subsets that the settings ask for."""
-    splits = {}
-    for split, at_most in (("valid", config.data.valid_dialogues), ("train", config.data.train_dialogues)):
-        dialogues = corpus.read(split)
-        is_subset = at_most is not None and at_most < len(dialogues)
-        splits[split] = random.Random(config.seed).sample(dialogues, at_most or 0) if is_subset else dialogues
-    return splits
-
-
-def scored_dialogues(corpus: Corpus, split: str, settings: DataConfig) -> list[Dialogue]:
-    """The whole split, or of the test split a part that is the same for every run, whatever its seed."""
-    dialogues, at_most = corpus.read(split), settings.test_dialogues
-    if split != "test" or at_most is None or at_most >= len(dialogues):
-        return dialogues
-    return [
-        dialogues[index]
-        for index in sorted(random.Random(settings.split_seed).sample(range(len(dialogues)), at_most))
-    ]
-
-
-def scored_replies(corpus: Corpus, dialogue: Dialogue, settings: DataConfig) -> list[int]:
-    turns, replies = dialogue.turns, corpus.replies(dialogue)
-    if settings.speaker_changes_only:
-        return [reply for reply in replies if turns[reply].speaker != turns[reply - 1].speaker]
-    return replies
 
 
 class DialogueDataModule(LightningDataModule):

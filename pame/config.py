@@ -52,6 +52,7 @@ class DataConfig:
     valid_dialogues: int | None = None
     test_dialogues: int | None = None
     speaker_changes_only: bool = False
+    cut_long_turns: bool = False
     clips: str | None = None
     iemocap_classes: int = 6
     split_seed: int = 0

@@ -12,7 +12,7 @@ from pame.benchmark.untrained import majority_class, plain_losses, templated_los
 from pame.config import Config
 from pame.data_modules.corpora import open_corpus
 from pame.data_modules.corpus import known_split
-from pame.data_modules.module import scored_dialogues, scored_replies
+from pame.data_modules.selection import scored_dialogues, scored_replies
 from pame.distributed.trainer import check_trainer_keys
 from pame.errors import UserError
 from pame.evaluation.ledger import Ledger

@@ -14,7 +14,7 @@ from pame.benchmark.plain import fast_options, train_plain
 from pame.benchmark.rows import TRAINING_BATCH, Batches, Row, random_batches, rows_of
 from pame.config import Config
 from pame.data_modules.corpus import Corpus
-from pame.data_modules.module import scored_replies, training_dialogues
+from pame.data_modules.selection import scored_replies, training_dialogues
 from pame.encoding.tokenizer import Tokenizer
 from pame.encoding.tree import TreeEncoder
 from pame.errors import UserError, curing_out_of_memory

@@ -22,8 +22,8 @@ from pame.benchmark.rows import (
 )
 from pame.config import Config
 from pame.data_modules.corpus import Corpus
-from pame.data_modules.module import scored_replies
 from pame.data_modules.sampler import count_tokens
+from pame.data_modules.selection import scored_replies
 from pame.dialogue import VISION, Dialogue
 from pame.encoding.tokenizer import Tokenizer
 from pame.encoding.tree import Tree, TreeEncoder

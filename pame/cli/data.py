@@ -29,14 +29,17 @@ def check(
     config: Configs = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Count every split and list its problems. Fails if a split cannot be read."""
-    report = check_corpus(open_corpus(corpus_config(dataset, root, config, overrides).data))
+    """Count every split, open its media and list its problems. Fails if a split cannot be read."""
+    settings = corpus_config(dataset, root, config, overrides)
+    report = check_corpus(open_corpus(settings.data, media=settings.reads_media), settings)
     if as_json:
         typer.echo(json.dumps(report.to_json()))
     elif report.splits:
-        table = Table("split", *(Column(name, justify="right") for name in Counts._fields))
+        names = [*dict.fromkeys(name for streams in report.streams.values() for name in streams)]
+        table = Table("split", *(Column(name, justify="right") for name in (*Counts._fields, *names)))
         for split, counts in report.splits.items():
-            table.add_row(split, *(f"{count:,}" for count in counts))
+            streams = (report.streams[split].get(name, 0) for name in names)
+            table.add_row(split, *(f"{count:,}" for count in (*counts, *streams)))
         Console().print(table)
     for problem in report.problems:
         typer.echo(f"Problem: {problem}", err=True)

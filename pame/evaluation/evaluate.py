@@ -25,13 +25,15 @@ from pame.data_modules.in_memory import (
     saved_corpus,
 )
 from pame.data_modules.loaders import ScoringLoader
-from pame.data_modules.module import DialogueDataModule, scored_dialogues
+from pame.data_modules.module import DialogueDataModule
+from pame.data_modules.selection import scored_dialogues
 from pame.data_modules.streams import checked_own_stream
 from pame.dialogue import AUDIO, VISION, Dialogue
 from pame.distributed import ranks
 from pame.distributed.launch import SAME_FILES, all_ranks
 from pame.distributed.launchers import APART, launcher_layout
 from pame.distributed.trainer import lone_trainer, make_trainer, quiet_lightning
+from pame.encoding.long_turns import fit_turns
 from pame.encoding.tree import Branch, Tree
 from pame.errors import SMALLER_BATCHES, UserError, curing_out_of_memory, suggest
 from pame.evaluation.card import write_card
@@ -161,6 +163,7 @@ class _Evaluation:
             )
         dialogues = scored_dialogues(corpus, split, config.data)
         require_held_out(run, split, dialogues)
+        dialogues = fit_turns(bundle.encoder, dialogues, f"The {split} split", config.data.cut_long_turns)
         _warn_of_mismatches(self.folder, bundle, corpus, config)
         streams = {split: self._streams(bundle, corpus, dialogues)}
         return bundle, DialogueDataModule(

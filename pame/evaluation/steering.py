@@ -17,7 +17,8 @@ from scipy import stats
 from tqdm import tqdm
 
 from pame.config import Config
-from pame.data_modules.module import DialogueDataModule, scored_replies
+from pame.data_modules.module import DialogueDataModule
+from pame.data_modules.selection import scored_replies
 from pame.dialogue import AXES, Controls
 from pame.encoding.batch import collate
 from pame.encoding.tree import Branch, Tree

@@ -40,7 +40,7 @@ def extract(
     failures: dict[str, str] = {}
     gathered: dict[str, Tensor] = {}
     saved = time.monotonic()
-    decoded = _decode(wanted, read, encoder, store.recipe.frames, workers or _cores(), batch_size, failures)
+    decoded = _decode(wanted, read, encoder, store.recipe.frames, workers or cores(), batch_size, failures)
     try:
         for batch in _batches(decoded, batch_size):
             features = encoder.encode([frame for turn in batch for frame in turn.frames], store.recipe.grid)
@@ -92,7 +92,7 @@ def _batches(turns: Iterable[Decoded], size: int) -> Iterator[list[Decoded]]:
         yield batch
 
 
-def _cores() -> int:
+def cores() -> int:
     """Those that this process may use, which on a cluster are not all of the node's."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     return min(cores, MOST_WORKERS)

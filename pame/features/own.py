@@ -59,8 +59,8 @@ def named_by_turn(stream: str, dialogue: Dialogue, index: int) -> Found | None:
 def own_stream(
     name: str, dialogues: Sequence[Dialogue], find: Finder, width: int | None = None, quiet: bool = False
 ) -> Stream:
-    """`width` is the model's, if it has learnt this stream."""
-    stream, digest, known = Stream(), hashlib.sha256(), f"the model's '{name}' have"
+    """`width` is the stream's, if the train split has set it."""
+    stream, digest, known = Stream(), hashlib.sha256(), f"those of '{name}' in training have"
     for dialogue in dialogues:
         for index in range(len(dialogue.turns)):
             if (found := find(dialogue, index)) is None:

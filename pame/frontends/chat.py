@@ -5,11 +5,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from pame.dialogue import Media
 from pame.errors import UserError, suggest
+from pame.frontends.attachments import Attached, Unperceived, attachment, perceived
 from pame.frontends.caution import CAUTION
 from pame.inference.engine import Options
-from pame.inference.perception import UNSEEN, frames_of
 from pame.inference.question import known_type
 from pame.inference.reply import Reply
 from pame.inference.responder import Responder
@@ -17,7 +16,7 @@ from pame.io.paths import with_home
 from pame.io.traits import read_letters
 
 HELP = """\
-/attach FILE     send a picture or clip with the next message; alone, take it back
+/attach FILE     send a picture, clip or voice recording with the next message; alone, take it back
 /type ENFP       set your type, some of its letters, or Big Five scores: openness=0.9 extraversion=0.2
 /emotion LABEL   set your emotion
 /intent LABEL    say what the replies do, such as questioning
@@ -34,7 +33,7 @@ CUT_OFF = "The reply was cut off at its limit. Start with a higher decode.max_st
 class Chat:
     def __init__(self, responder: Responder) -> None:
         self.responder, self.conversation = responder, responder.conversation()
-        self.media: Path | None = None
+        self.attached: Attached = {}
         self.options: Options = {}
         self.commands: dict[str, Callable[[str], str]] = {
             "/attach": self._attach,
@@ -81,9 +80,9 @@ class Chat:
             self._answer(line.removeprefix("/"))
 
     def _answer(self, text: str) -> None:
-        media, self.media = self.media, None
+        attached, self.attached = self.attached, {}
         try:
-            stream = self.conversation.stream(text, media, **self.options)
+            stream = self.conversation.stream(text, **attached, **self.options)
         except UserError:
             if not sys.stdout.isatty():  # so that piped replies stay in line with their messages
                 print()
@@ -105,18 +104,18 @@ class Chat:
             chance = f"{reply.emotion_probabilities[reply.emotion]:.0%}"
             parts.append(f"{reply.emotion} {'(set)' if self.options.get('emotion') else chance}")
         stated = " (set)" if letters == reply.personality else f" ({letters} set)" if letters else ""
-        parts += [reply.personality + stated, *["with picture"] * reply.with_picture]
+        parts += [reply.personality + stated, *(f"with {stream}" for stream in perceived(reply))]
         controls = ", ".join(f"{name}={value}" for name, value in reply.controls.items())
         return f"[{', '.join(parts)}] {controls}"
 
     def _attach(self, argument: str) -> str:
-        self.media = None
         if not argument:
+            self.attached = {}
             return "Nothing is attached."
-        if not self.responder.sees_pictures:
-            return UNSEEN
-        frames_of(Media(path := _path(argument)), 1)
-        self.media = path
+        try:
+            self.attached |= attachment(self.responder, path := _path(argument))
+        except Unperceived as note:
+            return str(note)
         return f"{path.name} goes with your next message."
 
     def _set_type(self, argument: str) -> str:
@@ -156,7 +155,7 @@ class Chat:
 
     def _reset(self, _: str) -> str:
         self.conversation.reset()
-        self.media, self.options = None, {}
+        self.attached, self.options = {}, {}
         return "This is a new conversation."
 
     def _save(self, argument: str) -> str:

@@ -9,7 +9,9 @@ import numpy as np
 import torch
 
 from pame.config import Config, DecodeConfig, merge
+from pame.dialogue import Dialogue
 from pame.encoding.batch import collate
+from pame.encoding.long_turns import fit_turns
 from pame.encoding.tree import Tree
 from pame.errors import UserError, curing_out_of_memory, suggest
 from pame.features.stream import Vectors
@@ -113,7 +115,7 @@ class Engine:
             replace(given, asked={**given.asked, **settings.asked}, system=settings.system or given.system)
             for given in as_understood(self.bundle, (question.dialogue for question in questions))
         ]
-        trees = self.bundle.encoder.encode(dialogues, lambda dialogue: [len(dialogue.turns)])
+        trees = self.bundle.encoder.encode(self._cut(dialogues), lambda dialogue: [len(dialogue.turns)])
         warn_if_labels_only(self.bundle)
         perceived: dict[int, dict[str, Vectors]] = {}
         for tree, question in zip(trees, questions, strict=True):
@@ -127,11 +129,15 @@ class Engine:
     def labels(self, question: Question) -> list[Label]:
         streams = self._streams(question)
         self._warn_of_unperceived([question])
-        trees = self.bundle.encoder.encode([question.dialogue], lambda _: (), every_turn=True)
+        trees = self.bundle.encoder.encode(self._cut([question.dialogue]), lambda _: (), every_turn=True)
         for tree in trees:
             for turn, perceived in zip(tree.turns, streams[tree.start :], strict=False):
                 turn.streams = perceived
         return label_trees(self.bundle, trees, self.config.decode.batch_size)
+
+    def _cut(self, dialogues: list[Dialogue]) -> list[Dialogue]:
+        cuts = self.config.data.cut_long_turns
+        return fit_turns(self.bundle.encoder, dialogues, "The dialogues", cuts) if cuts else dialogues
 
     def _streams(self, question: Question) -> list[dict[str, Vectors]]:
         return self.perception.unstored(question.dialogue, question.images)

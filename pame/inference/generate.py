@@ -13,7 +13,7 @@ from tqdm import tqdm
 from pame.data_modules.user_corpus import WHOLE
 from pame.dialogue import Dialogue
 from pame.distributed.trainer import lone_trainer
-from pame.encoding.tree import check_length
+from pame.encoding.long_turns import TurnFitter
 from pame.errors import UserError
 from pame.features.stream import Streams
 from pame.inference.answering import answer_trees
@@ -80,11 +80,16 @@ class _Reading:
             self.trainer.limit_predict_batches,
         )
         most = limit if isinstance(limit, int) else count and int(limit * -(-count // size))
+        fitter = self._fitter()
         with closing(self.perception):
             for dialogues in islice(iter(lambda: list(islice(stream, size)), []), most):
                 self._warn_of_unperceived(dialogues)
                 stored = self.perception.stored(self.file.stem, WHOLE, dialogues, quiet=True)
-                yield dialogues, self.perception.named(dialogues) | stored
+                yield [*map(fitter.fit, dialogues)], self.perception.named(dialogues) | stored
+        fitter.report()
+
+    def _fitter(self) -> TurnFitter:
+        return TurnFitter(self.bundle.encoder, str(self.file), self.config.data.cut_long_turns)
 
     def _dialogues(self, quiet: bool) -> Iterator[Dialogue]:
         """Without emotions, which are predicted."""
@@ -93,15 +98,11 @@ class _Reading:
             yield replace(dialogue, turns=tuple(replace(turn, emotion=None) for turn in dialogue.turns))
 
     def _check(self, dialogue: Dialogue) -> int:
-        bundle = self.bundle
-        for index, ids in enumerate(bundle.tokenizer.encode([turn.text for turn in dialogue.turns])):
-            check_length(dialogue, index, ids, bundle.network.generator.shape.max_positions)
+        bundle, dialogue = self.bundle, self._fitter().fit(dialogue)
         if self.answers:
             read_controls(bundle, dialogue.asked, f"{self.file}, dialogue {dialogue.id}: ")
         if bundle.network.settings.chat_template:  # its prompt may leave no room for the turns
             bundle.encoder.encode([dialogue], lambda asked: [len(asked.turns)] * self.answers)
-        elif bundle.turn_tokenizer:
-            bundle.turn_tokenizer.encode(dialogue)
         self.perception.named([dialogue], quiet=True)
         return 1
 

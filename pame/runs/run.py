@@ -28,7 +28,7 @@ FORMAT = 2
 _CURE = "Choose another run.dir, or add run.overwrite=true to replace it."
 # These say where and how the work is done and watched, so a run continues under other values.
 _MAY_CHANGE = re.compile(
-    r"(run|checkpoint|hardware|wandb|slurm)\..*|decode\.batch_size"
+    r"(run|checkpoint|hardware|wandb|slurm)\..*|decode\.batch_size|data\.cut_long_turns"
     r"|vision\.(store|batch_size|workers|lavis_python)"
     r"|trainer\.(accelerator|devices|num_nodes|strategy|accumulate_grad_batches|enable_progress_bar"
     r"|log_every_n_steps)"

@@ -17,15 +17,18 @@ from lightning.pytorch.loggers import Logger
 from pame.config import Config, listed
 from pame.data_modules.check import log_labels
 from pame.data_modules.corpora import open_corpus
+from pame.data_modules.corpus import Corpus
 from pame.data_modules.hindsight import Hindsight
 from pame.data_modules.in_memory import Data, GivenDialogues, read_data
-from pame.data_modules.module import DialogueDataModule, scored_replies, training_dialogues
+from pame.data_modules.module import DialogueDataModule
+from pame.data_modules.selection import scored_replies, training_dialogues
 from pame.data_modules.streams import training_streams
 from pame.data_modules.terms import corpus_entry
-from pame.dialogue import VISION
+from pame.dialogue import VISION, Dialogue
 from pame.distributed import ranks
 from pame.distributed.trainer import check_validation_interval
 from pame.encoding.batch import collate
+from pame.encoding.long_turns import fit_turns
 from pame.encoding.tree import Tree
 from pame.errors import SMALLER_MODEL, UserError, curing_out_of_memory
 from pame.inference.controls import warn_of_unread_prompts
@@ -122,6 +125,7 @@ def _prepare(
         bundle = build.from_parent(parent, settings, corpus.labels, senses, corpus.names_are_people)
     else:
         bundle = build.from_base(settings, corpus.labels, senses, frozen_dtype, corpus.names_are_people)
+    splits = _fitting(corpus, splits, bundle, config)
     bundle.labels_only = config.optim.reply_weight == 0 and bool(corpus.labels)
     bundle.corpora = (*(parent.corpora if parent else ()), corpus_entry(config.data.name))
     if config.model.personality_history:
@@ -164,6 +168,22 @@ def _prepare(
             given.save(run.given_dialogues)
 
     return Prepared(module, data, data.digest(), _facts(data), bundle.senses, note_data)
+
+
+def _fitting(
+    corpus: Corpus, splits: dict[str, list[Dialogue]], bundle: Bundle, config: Config
+) -> dict[str, list[Dialogue]]:
+    """A turn that would stop `evaluate` is found now, and not after the training."""
+    encoder, cuts = bundle.encoder, config.data.cut_long_turns
+    fitted = {split: fit_turns(encoder, splits[split], f"The {split} split", cuts) for split in splits}
+    for split in () if cuts else ("valid", "test") if config.data.valid_dialogues else ("test",):
+        try:
+            dialogues = corpus.read(split)
+        except UserError as error:
+            log.warning("Warning: `evaluate` will not be able to read the %s split. %s", split, error)
+        else:
+            fit_turns(encoder, dialogues, f"The {split} split", cuts)
+    return fitted
 
 
 def _measured(trees: Sequence[Tree], bundle: Bundle) -> Sequence[Tree]:

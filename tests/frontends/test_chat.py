@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 from pame import Responder
 from pame.frontends.chat import CUT_OFF, Chat
 from support.files import parse_lines, read_lines, write_lines
+from support.made_up_streams import tone, write_sound
 from support.served import noise, save_chat_model, save_model
 
 
@@ -61,6 +63,34 @@ def test_the_command_gives_the_replies_of_generate(pame, model, monkeypatch):
         assert row["personality"] in line
     assert ["with picture" in line for line in perceived] == [False, True, False]
     assert ["INTJ (set)" in line for line in perceived] == [False, True, True]
+
+
+def test_a_recording_is_told_from_a_picture_by_its_content(chat, base, vit, whisper):
+    noise(0).save("face.png")
+    write_sound(Path("voice.webm"), tone(300, rate=48_000), 48_000, "libopus")
+    write_sound(Path("clip.mp4"), tone(300), codec="aac", picture=noise(0, (32, 32)))
+    write_sound(Path("zeros.wav"), tone(0))
+    lines = [
+        "/attach voice.webm",
+        "/attach face.png",
+        "red",
+        "/attach clip.mp4",
+        "no",
+        "/attach zeros.wav",
+        "we",
+    ]
+
+    def perceived(model):
+        errors = chat(*lines, "/save chat.jsonl", model=model)[1]
+        return [re.findall(r"with (\w+)", line) for line in status_lines(errors)], errors
+
+    streams, errors = perceived(save_model(Path("both"), base, vit, whisper=whisper))
+    assert streams == [["voice", "picture"], ["picture"], []]
+    assert "zeros.wav: is silent" in errors
+    assert read_lines("chat.jsonl")[0]["turns"][0]["audio"] == str(Path("voice.webm").absolute())
+    streams, errors = perceived(save_model(Path("ears"), base, whisper=whisper))
+    assert (streams, errors.count("without pictures")) == ([["voice"], ["voice"], []], 1)
+    assert chat(*lines)[1].count("without sound") == 2
 
 
 def test_reset_forgets_the_turns_and_the_settings(chat):

@@ -21,6 +21,7 @@ from pame.frontends.web import handlers, uploads, views
 from support import made_up_raters, processes
 from support.llm_server import serving
 from support.made_up_media import write_video
+from support.made_up_streams import tone, write_sound
 from support.served import MARKUP, noise, predictable, said, save_chat_model, save_model
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
@@ -29,8 +30,8 @@ QUIET += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
 
 @pytest.fixture(scope="module")
-def model(tmp_path_factory, base, vit):
-    return save_model(tmp_path_factory.mktemp("model"), base, vit)
+def model(tmp_path_factory, base, vit, whisper):
+    return save_model(tmp_path_factory.mktemp("model"), base, vit, whisper=whisper)
 
 
 @pytest.fixture(scope="module")
@@ -258,6 +259,45 @@ def test_a_clip_is_seen_and_mistakes_are_named(server, responder, tmp_path):
     assert send(client, "no", clip)[0] == ["no", responder.conversation().say("no", clip).text]
 
 
+def test_a_recording_is_heard_beside_a_picture(server, responder, tmp_path):
+    noise(0).save(picture := tmp_path / "face.png")
+    voice, client = write_sound(tmp_path / "voice.mp3", tone(300), codec="libmp3lame"), visitor(server)
+    assert ">zeros.wav: is silent" in send(client, "no", write_sound(tmp_path / "zeros.wav", tone(0)))[1]
+    reply = responder.conversation().say("no", picture, audio=voice)
+    job = client.submit(
+        {"text": "no", "files": [*map(handle_file, (voice, picture))]}, "Guess it", api_name="/send"
+    )
+    job.result()
+    assert (
+        job.outputs()[0][2]
+        == views.perception(reply)
+        != views.perception(responder.conversation().say("no", picture))
+    )
+    assert "From the text, the voice and the picture." in views.perception(reply)
+    assert "one picture or clip" in send(client, "no", picture, picture)[1]
+
+
+@pytest.mark.skipif(not BROWSER, reason="needs Chromium on the PATH")
+def test_the_microphone_in_a_browser(server, tmp_path):
+    voice = write_sound(tmp_path / "voice.wav", tone(300, 5))
+    microphone = ["--use-fake-ui-for-media-stream", "--use-fake-device-for-media-stream"]
+    microphone.append(f"--use-file-for-fake-audio-capture={voice}")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=BROWSER, args=QUIET + microphone).new_page()
+        expect.set_options(timeout=60_000)
+        page.goto(server.address)
+        page.get_by_test_id("microphone-button").click()
+        page.get_by_label("Start recording").click()
+        recorder = page.get_by_test_id("minimal-audio-recorder")
+        expect(recorder).to_contain_text(re.compile("0:0[1-9]"))
+        page.get_by_label("Stop recording").click()
+        page.get_by_label("Attach audio").click()
+        page.locator("#message textarea").fill("red cat")
+        page.locator("#message textarea").press("Enter")
+        expect(page.locator(".emotions")).to_contain_text("From the text and the voice.")
+        expect(page.locator("#transcript .voice")).to_have_count(1)
+
+
 def test_it_listens_on_loopback_without_analytics(server):
     assert server.address.startswith("http://127.0.0.1:")
     assert requests.get(f"{server.address}/config").json()["analytics_enabled"] is False
@@ -295,6 +335,10 @@ def test_a_playlist_cannot_name_another_file(responder, tmp_path):
     ).with_picture  # FFmpeg follows it
     with pytest.raises(UserError, match="not a picture or a clip"):
         uploads.thumbnail(playlist)
+    write_sound(tmp_path / "private.wav", tone(300))
+    (playlist := tmp_path / "voice.wav").write_text("ffconcat version 1.0\nfile private.wav\n")
+    with pytest.raises(UserError, match="or a recording"):
+        next(handlers.Handlers(responder).send(handlers.Visit(), "no", [playlist], None, set()))
 
 
 def test_labels_and_notices_are_escaped():
@@ -310,12 +354,14 @@ def test_only_the_latest_visits_keep_a_cache(responder):
         [handlers.Visit() for _ in range(handlers.CACHED_VISITS + 2)],
     )
     for visit in visits:
-        list(counter.send(visit, "red cat", None, None))
+        list(counter.send(visit, "red cat", [], None, set()))
     assert [bool(visit.conversation._cache.turns) for visit in visits] == [False] * 2 + [
         True
     ] * handlers.CACHED_VISITS
     turns = [*visits[0].conversation.turns, *said("no", speakers=["User"])]
-    assert list(counter.send(visits[0], "no", None, None))[-1][-1].reply.text == responder.reply(turns).text
+    assert (
+        list(counter.send(visits[0], "no", [], None, set()))[-1][-1].reply.text == responder.reply(turns).text
+    )
 
 
 def test_a_port_in_use_is_named(pame, model):

@@ -19,7 +19,7 @@ def save_whisper(folder, seed=0):
     layers = {"encoder_layers": 4, "decoder_layers": 1, "encoder_ffn_dim": 16, "decoder_ffn_dim": 16}
     tokens = dict.fromkeys(("pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"), 0)
     heads = {"encoder_attention_heads": 2, "decoder_attention_heads": 2}
-    config = transformers.WhisperConfig(vocab_size=8, d_model=8, init_std=0.2, **layers, **tokens, **heads)
+    config = transformers.WhisperConfig(vocab_size=8, d_model=16, init_std=0.2, **layers, **tokens, **heads)
     transformers.WhisperForConditionalGeneration(config).save_pretrained(folder)
     transformers.WhisperFeatureExtractor().save_pretrained(folder)
     return str(folder)

@@ -6,10 +6,10 @@ from dataclasses import replace
 import torch
 from PIL import Image
 
-from pame.config import ModelConfig, VisionConfig
+from pame.config import AudioConfig, ModelConfig, VisionConfig
 from pame.encoding.chat_tree import ChatHabits
 from pame.encoding.tokenizer import Tokenizer
-from pame.features.store import PictureStore
+from pame.features.store import PictureStore, SoundStore
 from pame.features.stream import Senses
 from pame.model import build
 from pame.runs.saved_model import save_bundle
@@ -20,7 +20,7 @@ INTENTS = ("consoling", "questioning", "wishing")
 MARKUP = "<img src=x onerror=alert(1)> <b>red</b> **cat** ${1+1} {{x}} $x^2$ &amp; [a](b)"
 
 
-def save_model(folder, base, vit=None, habits=None, **settings):
+def save_model(folder, base, vit=None, habits=None, whisper=None, **settings):
     """With noise on every weight, so that each input changes the reply."""
     torch.manual_seed(0)
     config, senses = ModelConfig(base, blocks=2, **settings), Senses()
@@ -28,6 +28,11 @@ def save_model(folder, base, vit=None, habits=None, **settings):
         store = PictureStore(VisionConfig(encoder=str(vit), frames=2))
         config = replace(config, visual_width=store.encoder.tower.config.hidden_size)
         senses = Senses({"vision": config.visual_width}, {"vision": store.recipe})
+    if whisper:
+        ears = SoundStore(VisionConfig(), AudioConfig(str(whisper)), hears_clips=False)
+        senses = senses.followed_by(
+            Senses({"audio": 2 * ears.encoder.tower.config.d_model}, {"audio": ears.recipe})
+        )
     bundle = build.from_base(config, LABELS, senses)
     bundle.habits = habits or bundle.habits
     with torch.no_grad():

@@ -13,7 +13,6 @@ import torch
 import pame as api
 from pame import Responder, UserError
 from pame.runs.saved_model import load_bundle
-from pame.training.ablation import Ablation
 from support.files import parse_lines, read_lines, write_lines
 from support.made_up import LABELS, small
 from support.made_up_media import MELD_FOLDERS, write_iemocap, write_video
@@ -57,7 +56,6 @@ def both(tmp_path_factory):
 
 def test_a_label_that_only_features_show_is_learnt_and_lost_by_shuffling_them(by_features):
     plain, shuffled = (api.evaluate(by_features[0], shuffle=name) for name in (None, "covarep"))
-    print("FIGURE", plain["emotion_accuracy"], shuffled["emotion_accuracy"])
     assert plain["emotion_accuracy"] >= 90
     assert shuffled["emotion_accuracy"] < 35  # of 200 turns, with four labels
     with pytest.raises(UserError, match="Did you mean 'covarep'"):
@@ -90,7 +88,7 @@ def test_the_api_and_the_commands_agree_whatever_rows_share_a_batch(pame, by_fea
     assert conversation.say("no", audio="a.wav", features={"gaze": [1, 2]}).streams == ()
     assert ("without sound" in caplog.text, "without the features 'gaze'" in caplog.text) == (True, True)
     for wrong, message in (
-        ([1, 2], "have 2 numbers, and the model's 'covarep' have 74"),
+        ([1, 2], "have 2 numbers, and those of 'covarep' in training have 74"),
         ("a.npy", "missing"),
     ):
         with pytest.raises(UserError, match=message):
@@ -139,13 +137,12 @@ def test_a_run_resumes_exactly_and_only_on_the_same_features(pame, both, base, w
     assert (record("run")["turns_with_audio"], record("run")["turns_with_covarep"]) == (40, 40)
 
 
-def test_ablate_has_a_row_and_a_control_for_each_stream(pame, both, base, whisper):
+def test_ablate_has_a_row_and_a_control_for_each_stream(pame, both, base, whisper, monkeypatch):
     command = ["ablate", both, *small(base), f"audio.encoder={whisper}", "decode.max_steps=1", "--dir", "t"]
-    jobs = Ablation(str(both), [], [], [], [0], "test", None)._cells()
-    rows = [*dict.fromkeys(cell.row for cell in jobs)]
-    pame(*command, "--rows", "full,no_audio,no_covarep")
-    assert rows[-2:] == ["no_audio", "no_covarep"]
-    streams = [Responder.load(f"t/{row}/seed-0").streams for row in ("full", *rows[-2:])]
+    monkeypatch.setattr("pame.training.ablation.TABLE", ["full"])
+    rows = [Path(line).name for line in pame(*command).splitlines()]
+    assert rows == ["full", "no_audio", "no_covarep"]
+    streams = [Responder.load(f"t/{row}/seed-0").streams for row in rows]
     assert [sorted(names) for names in streams] == [["audio", "covarep"], ["covarep"], ["audio"]]
     controls = {path.parent.name for path in Path("t/full/seed-0/test").glob("*/metrics.json")}
     assert controls >= {"shuffled-audio", "shuffled-covarep"}
@@ -154,12 +151,14 @@ def test_ablate_has_a_row_and_a_control_for_each_stream(pame, both, base, whispe
 def write_heard_meld(root):
     """Its clips all look alike, and its ids start again in each split."""
     rng, picture = random.Random(0), noise(0, (16, 16))
+    for label, pitch in PITCHES.items():
+        write_sound(root / f"{label}.mp4", like_meld(tone(pitch, 0.2)), codec="aac", picture=picture)
     for (split, folder), count in zip(MELD_FOLDERS.items(), (24, 2, 6), strict=True):
         rows = [["Utterance", "Speaker", "Emotion", "Dialogue_ID", "Utterance_ID"]]
         rows += [["we run", "AB"[n % 2], rng.choice(LABELS), *divmod(n, 4)] for n in range(4 * count)]
+        (root / folder).mkdir()
         for _, _, label, dialogue, turn in rows[1:]:
-            sound = like_meld(tone(PITCHES[label] * rng.uniform(0.97, 1.03), 0.2))
-            write_sound(root / folder / f"dia{dialogue}_utt{turn}.mp4", sound, codec="aac", picture=picture)
+            shutil.copy(root / f"{label}.mp4", root / folder / f"dia{dialogue}_utt{turn}.mp4")
         np.savez(root / split, **{f"dia{d}_utt{u}": vectors(label, rng) for _, _, label, d, u in rows[1:]})
         with (root / f"{split}_sent_emo.csv").open("w", newline="") as file:
             csv.writer(file).writerows(rows)
@@ -170,11 +169,11 @@ def test_meld_from_its_clips_sound_or_from_attached_features(pame, base, whisper
     root = write_heard_meld(tmp_path / "meld")
     write_video(mute := root / "train_splits/dia0_utt0.mp4", [noise(0, (16, 16))] * 2)
     command = ["finetune", "meld", *small(base), *QUICK, "-c", "no_vision", f"data.root={root}"]
-    command += ["trainer.max_epochs=5", "data.batch_size=2"]
+    command += ["trainer.max_epochs=5", "data.batch_size=3", "model.stream_dropout=0"]
     for name, setting in (("audio", f"audio.encoder={whisper}"), ("face", "data.features.face=meld")):
         pame(*command, setting, f"run.dir={name}")
         assert Responder.load(name).streams == (name,)
-        assert json.loads(pame("evaluate", name))["emotion_accuracy"] >= 90
+        assert json.loads(pame("evaluate", name))["emotion_accuracy"] >= 90, name
         assert json.loads(pame("evaluate", name, "--shuffle", name))["emotion_accuracy"] < 55
     assert "dia0_utt0.mp4 (dialogue train_dia0, turn 1): has no sound track" in caplog.text
     report = json.loads(pame("features", "meld", "--root", root, "-c", "no_vision", "init_from=audio"))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypedDict, Unpack
 
 from pame.errors import UserError
+from pame.frontends.attachments import Attached, Unperceived, attachment
 from pame.frontends.web.uploads import thumbnail
 from pame.frontends.web.views import Exchange
 from pame.inference.conversation import Conversation
@@ -36,22 +37,26 @@ class Handlers:
         self.recent: list[weakref.ref[Conversation]] = []
 
     def send(
-        self, visit: Visit, text: str, file: Path | None, type_: str | None, **options: Unpack[Steering]
+        self,
+        visit: Visit,
+        text: str,
+        files: Sequence[Path],
+        type_: str | None,
+        notes: set[str],
+        **options: Unpack[Steering],
     ) -> Iterator[list[Exchange]]:
-        """Yields the transcript as the reply grows."""
+        """Yields the transcript as the reply grows. What the visitor is to be told joins `notes`."""
         if not text.strip():
-            raise UserError("Type a message to go with the file." if file else "Type a message first.")
+            raise UserError("Type a message to go with the file." if files else "Type a message first.")
         if len(visit.exchanges) >= MOST_EXCHANGES:
             raise UserError(f"This conversation has reached {MOST_EXCHANGES} messages. Start a new one.")
-        picture = thumbnail(file) if file else None
+        picture, attached = self._attach(files, notes)
         conversation = visit.conversation = visit.conversation or self.responder.conversation()
         self._keep_cache(conversation)
         if type_ is None:
             conversation.forget_personality()
         asked = len(conversation.turns) + 1
-        stream = conversation.stream(
-            text, file if self.responder.sees_pictures else None, personality=type_, **options
-        )
+        stream = conversation.stream(text, **attached, personality=type_, **options)
         yield [*visit.exchanges, Exchange(text, picture, stream.reply)]
         for _ in stream:
             yield [*visit.exchanges, Exchange(text, picture, stream.reply)]
@@ -75,6 +80,19 @@ class Handlers:
                 turns, personality=type_, intent=controls.get("intent"), replier=controls["replier"]
             )
             yield replies
+
+    def _attach(self, files: Sequence[Path], notes: set[str]) -> tuple[str | None, Attached]:
+        """A thumbnail, and what goes to the model."""
+        picture, attached = None, Attached()
+        for file in files[-2:]:
+            picture = thumbnail(file) or picture  # first, as it refuses playlists
+            try:
+                attached |= attachment(self.responder, file)
+            except Unperceived as note:
+                notes.add(str(note))
+        if len(files) > max(1, len(attached)):
+            notes.add("A message takes one picture or clip, and one recording.")
+        return picture, attached
 
     def _keep_cache(self, conversation: Conversation) -> None:
         alive = [other for known in self.recent if (other := known()) and other is not conversation]

@@ -7,13 +7,12 @@ from typing import Any
 
 import gradio as gr
 
-from pame.dialogue import TYPES
+from pame.dialogue import AUDIO, TYPES
 from pame.errors import UserError
 from pame.frontends.caution import CAUTION
 from pame.frontends.web import views
 from pame.frontends.web.gate import MOST_CALL_BYTES
 from pame.frontends.web.handlers import Handlers, Visit
-from pame.inference.perception import UNSEEN
 from pame.inference.question import known_type
 from pame.inference.responder import Responder
 from pame.io.traits import read_letters
@@ -32,7 +31,8 @@ Update = dict[Any, Any]
 
 
 def build_page(responder: Responder, rewriter: Rewriter, uploads: Path) -> gr.Blocks:
-    handlers = Handlers(responder)
+    handlers, hears = Handlers(responder), AUDIO in responder.streams
+    takes = ["a picture", "a clip"] * responder.sees_pictures + ["a recording"] * hears
     with gr.Blocks(title="PAME", analytics_enabled=False, delete_cache=(600, UPLOAD_SECONDS)) as page:
         visit = gr.State(Visit())
         gr.Markdown(f"# PAME\n{CAUTION}", elem_id="caution")
@@ -43,8 +43,11 @@ def build_page(responder: Responder, rewriter: Rewriter, uploads: Path) -> gr.Bl
                 message = gr.MultimodalTextbox(
                     label="Message",
                     show_label=False,
-                    placeholder="Type a message"
-                    + ", and attach a picture or a clip if you like" * responder.sees_pictures,
+                    placeholder=f"Type a message, and attach {' or '.join(takes)} if you like"
+                    if takes
+                    else "Type a message",
+                    sources=["upload", "microphone"] if hears else ["upload"],
+                    file_count="multiple" if hears and responder.sees_pictures else "single",
                     max_plain_text_length=MOST_CALL_BYTES,  # or a long paste would become a file
                     autofocus=True,
                     elem_id="message",
@@ -102,14 +105,14 @@ def build_page(responder: Responder, rewriter: Rewriter, uploads: Path) -> gr.Bl
             replier: str | None = "",
         ) -> Iterator[Update]:
             text, files = (sent["text"] or "", sent["files"]) if sent else ("", [])
-            file = Path(files[-1]) if files else None
-            notes = {UNSEEN} if file and not responder.sees_pictures else set()
+            notes: set[str] = set()
             try:
                 replying = handlers.send(
                     visit,
                     text,
-                    file,
+                    [*map(Path, files)],
                     known_type(None if type_ == GUESS else type_, notes),
+                    notes,
                     intent=None if intent == CHOOSE else intent,
                     persona=read_letters(
                         "There is no persona", None if persona == MIRROR else persona, notes

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import jinja2
 
 from pame.dialogue import AXES
+from pame.frontends.attachments import perceived
 from pame.inference.reply import Reply
 from pame.personality.descriptions import DESCRIPTIONS
 from pame.rewriting.rewrite import Rewrite
@@ -17,6 +18,7 @@ LETTERS = dict(zip("".join(AXES), _TRAITS, strict=True))
 _environment = jinja2.Environment(
     loader=jinja2.PackageLoader("pame.frontends.web", "."), autoescape=True, undefined=jinja2.StrictUndefined
 )
+_environment.filters["perceived"] = perceived
 
 
 @dataclass(frozen=True)
