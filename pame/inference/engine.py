@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from pame.config import Config, DecodeConfig, merge
-from pame.dialogue import VISION
+from pame.dialogue import Dialogue
 from pame.encoding.batch import collate
+from pame.encoding.long_turns import fit_turns
 from pame.encoding.tree import Tree
 from pame.errors import UserError, curing_out_of_memory, suggest
 from pame.features.stream import Vectors
@@ -19,7 +20,7 @@ from pame.inference.controls import as_understood, read_controls, warn_if_labels
 from pame.inference.decoding import check_decoding
 from pame.inference.labelling import Label, label_trees
 from pame.inference.loading import OTHER_DEVICE
-from pame.inference.perception import TEXT_ONLY, Perception
+from pame.inference.perception import Perception
 from pame.inference.question import Question
 from pame.inference.reply import Reply
 from pame.inference.trunk_cache import TrunkCache
@@ -114,7 +115,7 @@ class Engine:
             replace(given, asked={**given.asked, **settings.asked}, system=settings.system or given.system)
             for given in as_understood(self.bundle, (question.dialogue for question in questions))
         ]
-        trees = self.bundle.encoder.encode(dialogues, lambda dialogue: [len(dialogue.turns)])
+        trees = self.bundle.encoder.encode(self._cut(dialogues), lambda dialogue: [len(dialogue.turns)])
         warn_if_labels_only(self.bundle)
         perceived: dict[int, dict[str, Vectors]] = {}
         for tree, question in zip(trees, questions, strict=True):
@@ -128,19 +129,20 @@ class Engine:
     def labels(self, question: Question) -> list[Label]:
         streams = self._streams(question)
         self._warn_of_unperceived([question])
-        trees = self.bundle.encoder.encode([question.dialogue], lambda _: (), every_turn=True)
+        trees = self.bundle.encoder.encode(self._cut([question.dialogue]), lambda _: (), every_turn=True)
         for tree in trees:
             for turn, perceived in zip(tree.turns, streams[tree.start :], strict=False):
                 turn.streams = perceived
         return label_trees(self.bundle, trees, self.config.decode.batch_size)
 
+    def _cut(self, dialogues: list[Dialogue]) -> list[Dialogue]:
+        cuts = self.config.data.cut_long_turns
+        return fit_turns(self.bundle.encoder, dialogues, "The dialogues", cuts) if cuts else dialogues
+
     def _streams(self, question: Question) -> list[dict[str, Vectors]]:
         return self.perception.unstored(question.dialogue, question.images)
 
     def _warn_of_unperceived(self, questions: Sequence[Question]) -> None:
-        notes = self.perception.unperceived([question.dialogue for question in questions])
-        has_picture = any(any(q.images) or any(turn.media for turn in q.dialogue.turns) for q in questions)
-        if has_picture and VISION not in self.bundle.streams and not self.bundle.senses.hears_clips:
-            notes.append(TEXT_ONLY)
-        for note in dict.fromkeys(notes):
+        has_image = any(any(question.images) for question in questions)
+        for note in self.perception.unperceived([q.dialogue for q in questions], has_image, ablated=True):
             log.warning("%s", note)
