@@ -13,6 +13,7 @@ from pame.config import STAGES, named_configs
 from pame.runs.saved_model import load_bundle
 from pame.training import hardware, stages
 from support.faces import write_with_faces
+from support.families import save_encoder
 from support.made_up import LABELS, batch_of, random_dialogues, small, write_corpus, write_dialogues
 from support.runs import before_step, crash, files, record, rows, same, weights
 
@@ -31,6 +32,7 @@ def test_every_config_takes_a_step(name, stage, base, vit, tmp_path):
     corpus = write_with_faces(tmp_path / "faces.jsonl", random_dialogues(1, 6))
     overrides = [f"model.base={base}", f"vision.encoder={vit}", f"data.name={corpus}"]
     overrides += ["init_from=null", f"run.dir={tmp_path / 'run'}", "trainer.max_steps=1"]
+    overrides += [f"model.emotion_encoder={save_encoder(tmp_path / name)}"] * (name == "emotion")
     run = stages.train_stage(stage, None, overrides, [name])
     assert record(run)["steps"] == 1
     assert load_bundle(run).network.emotion_head.weight.any()  # it started at zero
