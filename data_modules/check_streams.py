@@ -54,7 +54,7 @@ class StreamChecker:
         stream = own_stream(name, dialogues, find, self.widths.get(name), quiet=True)
         if lost := stream.problems:
             self.problems.append(
-                f"The {split} split lacks '{name}' for {len(lost):,} turns, such as {lost[0]}"
+                f"The {split} split lacks '{name}' for {len(lost):,} turns, such as {lost[0]}."
             )
         if stream.by_turn:
             self.widths[name] = stream.width

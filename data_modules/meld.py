@@ -1,6 +1,7 @@
 """MELD (Poria et al. 2019): scenes from Friends, with an emotion and a clip for every turn."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -63,10 +64,11 @@ class Meld(Corpus):
 
     def stated_seconds(self, split: str) -> dict[str, float]:
         stated = {}
-        for row in read_table(self._table(split), COLUMNS, optional=TIMES):
-            start, end = (_TIME.fullmatch(row.cells.get(column, "")) for column in TIMES)
-            if start and end:  # a spreadsheet may have rewritten them
-                stated[_id(row)] = _seconds(end) - _seconds(start)
+        with suppress(UserError):  # a copy may lack the times, and a spreadsheet may have rewritten them
+            for row in read_table(self._table(split), (*COLUMNS, *TIMES)):
+                start, end = (_TIME.fullmatch(row.cells[column]) for column in TIMES)
+                if start and end:
+                    stated[_id(row)] = _seconds(end) - _seconds(start)
         return stated
 
     def _table(self, split: str) -> Path:

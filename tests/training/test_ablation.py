@@ -80,13 +80,13 @@ def test_a_control_moves_its_signal_between_turns_and_leaves_the_plain_figures(l
     assert read_lines(f"model/test/shuffled-{signal}/replies.jsonl") == dealt
 
 
-def test_shuffling_a_signal_that_is_the_same_everywhere_costs_nothing(lively, corpus):
+def test_shuffling_a_signal_that_is_the_same_everywhere_is_refused(lively, corpus):
     alike = [
         replace(d, turns=tuple(replace(t, personality="INFP") for t in d.turns))
         for d in random_dialogues(3, 6)
     ]
     write_dialogues(corpus / "test.jsonl", alike)
-    assert lively("--shuffle", "personality") == lively()
+    assert "changed no input" in lively("--shuffle", "personality", fails=True)
     assert "sees no picture" in lively("--shuffle", "pictures", fails=True)
     assert "Did you mean 'emotion'" in lively("--shuffle", "emotions", fails=True)
 
@@ -159,7 +159,12 @@ def test_the_table_is_run_once_however_often_it_is_stopped(ablate, finetune, mon
             off = [key for key in ("personality", "control_mask", "residual") if not config["model"][key]]
             assert (config["seed"], len(off)) == (seed, folder.name != "full")
             controls = sorted(path.parent.name for path in folder.glob(f"seed-{seed}/test/*/metrics.json"))
-            assert controls == ["shuffled-emotion", "shuffled-personality"] * (folder.name == "full")
+            varies = (
+                len({row["emotion"] for row in read_lines(folder / f"seed-{seed}/test/replies.jsonl")}) > 1
+            )
+            assert controls == [*["shuffled-emotion"] * varies, "shuffled-personality"] * (
+                folder.name == "full"
+            )
     finetune("-c", "no_mask", "seed=3")
     assert same(weights("run"), weights(folders[2] / "seed-3"))
     assert "optim.lr was 0.003 and is now 0.1" in ablate(*settings, "optim.lr=0.1", fails=True)

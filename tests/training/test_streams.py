@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from transformers import AutoTokenizer
 
 import pame as api
 from pame import Responder, UserError
@@ -17,7 +18,7 @@ from support.files import parse_lines, read_lines, write_lines
 from support.made_up import LABELS, small
 from support.made_up_media import MELD_FOLDERS, write_iemocap, write_video
 from support.made_up_streams import PITCHES, dialogues_with, like_meld, tone, vectors, write_sound
-from support.runs import assert_identical, before_step, crash, record
+from support.runs import WITHOUT_DROPOUT, assert_identical, before_step, crash, distance, record, weights
 from support.served import noise
 
 QUICK = ["init_from=null", "optim.patience=null", "decode.max_steps=2"]
@@ -137,6 +138,25 @@ def test_a_run_resumes_exactly_and_only_on_the_same_features(pame, both, base, w
     assert (record("run")["turns_with_audio"], record("run")["turns_with_covarep"]) == (40, 40)
 
 
+def test_two_ranks_learn_the_same_from_a_stream_that_most_batches_lack(base, tmp_path):
+    data = dialogues_with(
+        lambda label, _, rng: {"features": {"gaze": vectors(label, rng)}} if rng.random() < 0.15 else {}
+    )
+    settings = [*WITHOUT_DROPOUT, "model.stream_dropout=0", "data.batch_size=2"]
+    one, two = (train(base, data, tmp_path / str(n), *settings, f"trainer.devices={n}") for n in (1, 2))
+    assert 0 < record(one)["turns_with_gaze"] < 8
+    assert distance(weights(one), weights(two)) < 1e-3
+
+
+def test_an_emotion_encoder_learns_from_a_stream_too(base, raters, by_features, tmp_path):
+    encoder = shutil.copytree(raters / "roberta", tmp_path / "encoder")
+    AutoTokenizer.from_pretrained(encoder, cls_token="<s>", sep_token="</s>").save_pretrained(encoder)
+    settings = [f"model.emotion_encoder={encoder}", "optim.reply_weight=0", "trainer.max_epochs=2"]
+    run = train(base, by_features[1], tmp_path / "run", *settings)
+    plain, shuffled = (api.evaluate(run, shuffle=name)["emotion_accuracy"] for name in (None, "covarep"))
+    assert (plain >= 90, shuffled < 35) == (True, True), (plain, shuffled)
+
+
 def test_ablate_has_a_row_and_a_control_for_each_stream(pame, both, base, whisper, monkeypatch):
     command = ["ablate", both, *small(base), f"audio.encoder={whisper}", "decode.max_steps=1", "--dir", "t"]
     monkeypatch.setattr("pame.training.ablation.TABLE", ["full"])
@@ -169,7 +189,7 @@ def test_meld_from_its_clips_sound_or_from_attached_features(pame, base, whisper
     root = write_heard_meld(tmp_path / "meld")
     write_video(mute := root / "train_splits/dia0_utt0.mp4", [noise(0, (16, 16))] * 2)
     command = ["finetune", "meld", *small(base), *QUICK, "-c", "no_vision", f"data.root={root}"]
-    command += ["trainer.max_epochs=5", "data.batch_size=3", "model.stream_dropout=0"]
+    command += ["trainer.max_epochs=6", "data.batch_size=2", "model.stream_dropout=0", "audio.segments=1"]
     for name, setting in (("audio", f"audio.encoder={whisper}"), ("face", "data.features.face=meld")):
         pame(*command, setting, f"run.dir={name}")
         assert Responder.load(name).streams == (name,)
