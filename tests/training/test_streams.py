@@ -151,10 +151,11 @@ def test_two_ranks_learn_the_same_from_a_stream_that_most_batches_lack(base, tmp
 def test_an_emotion_encoder_learns_from_a_stream_too(base, raters, by_features, tmp_path):
     encoder = shutil.copytree(raters / "roberta", tmp_path / "encoder")
     AutoTokenizer.from_pretrained(encoder, cls_token="<s>", sep_token="</s>").save_pretrained(encoder)
-    settings = [f"model.emotion_encoder={encoder}", "optim.reply_weight=0", "trainer.max_epochs=2"]
+    settings = [f"model.emotion_encoder={encoder}", "optim.reply_weight=0", "trainer.max_epochs=4"]
     run = train(base, by_features[1], tmp_path / "run", *settings)
     plain, shuffled = (api.evaluate(run, shuffle=name)["emotion_accuracy"] for name in (None, "covarep"))
-    assert (plain >= 90, shuffled < 35) == (True, True), (plain, shuffled)
+    assert plain >= 90
+    assert shuffled < 35
 
 
 def test_ablate_has_a_row_and_a_control_for_each_stream(pame, both, base, whisper, monkeypatch):
@@ -193,7 +194,7 @@ def test_meld_from_its_clips_sound_or_from_attached_features(pame, base, whisper
     for name, setting in (("audio", f"audio.encoder={whisper}"), ("face", "data.features.face=meld")):
         pame(*command, setting, f"run.dir={name}")
         assert Responder.load(name).streams == (name,)
-        assert json.loads(pame("evaluate", name))["emotion_accuracy"] >= 90, name
+        assert json.loads(pame("evaluate", name))["emotion_accuracy"] >= 90
         assert json.loads(pame("evaluate", name, "--shuffle", name))["emotion_accuracy"] < 55
     assert "dia0_utt0.mp4 (dialogue train_dia0, turn 1): has no sound track" in caplog.text
     report = json.loads(pame("features", "meld", "--root", root, "-c", "no_vision", "init_from=audio"))
