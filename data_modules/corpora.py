@@ -26,6 +26,10 @@ def open_corpus(settings: DataConfig, media: bool = True) -> Corpus:
 
     Without `media`, no time is spent on finding or unpacking clips.
     """
+    return _open(settings, media).replied_by(settings.replies_by)
+
+
+def _open(settings: DataConfig, media: bool) -> Corpus:
     name, key = settings.name, settings.name.lower()
     root, clips = (with_home(path) if path else None for path in (settings.root, settings.clips))
     if key == Meld.name:

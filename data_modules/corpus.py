@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from pame.dialogue import SPLITS, Dialogue
-from pame.errors import UserError
+from pame.errors import UserError, suggest
+from pame.io.text import clean_text
 
 
 class Counts(NamedTuple):
@@ -20,7 +21,7 @@ class Corpus(ABC):
     published: Mapping[str, Counts] = {}  # by split, for a public corpus
     media_hint = ""  # how to add clips or images
     names_are_people = True  # a speaker's name means the same person in every dialogue
-    one_party_replies = False  # and so can be a chat template's assistant
+    replies_by: str | None = None  # the speaker whose turns are replies, in every dialogue
     split_is_drawn = False  # by a seed, when the corpus is read
     heard_unasked = True  # its turns' `audio` is used even if `audio.encoder` is not set
 
@@ -33,9 +34,33 @@ class Corpus(ABC):
     def read(self, split: str) -> list[Dialogue]:
         """The split's dialogues, at least one, with distinct ids."""
 
+    @property
+    def one_party_replies(self) -> bool:
+        """If so, it can be a chat template's assistant."""
+        return self.replies_by is not None
+
+    def replied_by(self, speaker: str | None) -> Self:
+        """Under `data.replies_by`."""
+        if speaker:
+            self.replies_by, self.published = clean_text(speaker), {}
+        return self
+
+    def replier(self, dialogue: Dialogue) -> str | None:
+        """None where anyone replies."""
+        return self.replies_by or dialogue.replies_by
+
     def replies(self, dialogue: Dialogue) -> list[int]:
         """The indices of the turns that are learnt and scored as replies to the turn before."""
-        return list(range(1, len(dialogue.turns)))
+        party, later = self.replier(dialogue), enumerate(dialogue.turns[1:], start=1)
+        return [index for index, turn in later if not party or turn.speaker.casefold() == party.casefold()]
+
+    def require_replier(self, dialogues: Sequence[Dialogue]) -> None:
+        speakers = {turn.speaker for dialogue in dialogues for turn in dialogue.turns}
+        if self.replies_by and self.replies_by.casefold() not in map(str.casefold, speakers):
+            raise UserError(
+                f"data.replies_by is {self.replies_by!r}, who has no turn in {self.name}. "
+                f"{suggest(self.replies_by, speakers):.300} Or set it to null."
+            )
 
     def group(self, dialogue: Dialogue) -> str | None:
         """The kind of dialogue, if kinds are also scored apart."""

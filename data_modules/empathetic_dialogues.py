@@ -38,7 +38,7 @@ MERGED_ROWS = re.compile(r"\nhit:\d+_conv:")
 
 
 class EmpatheticDialogues(Corpus):
-    one_party_replies = True
+    replies_by = "listener"
     names_are_people = False
     name = "empatheticdialogues"
     labels = LABELS
@@ -53,9 +53,6 @@ class EmpatheticDialogues(Corpus):
         resaved = bool(OTHER_HEADER.search(text) or ESCAPED_CELL.search(text))
         # In valid and test, a listener's row ends in candidate replies that the header does not name.
         return gather(path, map(_turn, read_table(path, COLUMNS, quoted=resaved, unnamed=1)), first=1)
-
-    def replies(self, dialogue: Dialogue) -> list[int]:
-        return list(range(1, len(dialogue.turns), 2))
 
     def _file(self, name: str) -> Path:
         if self.root is not None:

@@ -4,16 +4,19 @@ import json
 import os
 import shutil
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pame.config import DataConfig
+from pame.config import ColumnsConfig, DataConfig
 from pame.data_modules.corpus import Corpus
 from pame.data_modules.user_corpus import FILE_NAMES, WHOLE, SplitCorpus, WholeCorpus, corpus_at
 from pame.dialogue import Dialogue
 from pame.errors import UserError
 from pame.io.atomic import write_text
 from pame.io.dialogues import EXAMPLE, PlacedDialogue, dialogue_to_json, dialogues_from_json
+from pame.io.json_items import Item
+from pame.io.layouts import Layout
 from pame.io.paths import Name
 
 IN_MEMORY = "(in memory)"  # stands in `data.name`
@@ -33,16 +36,18 @@ class GivenDialogues:
                 raise UserError(f"'{key}' is not a split, or is one twice. Use train, valid and test.")
             source = "The data" if key is None else f"The {key} split"
             if hasattr(dialogues, "iloc"):
-                raise UserError(f"{source} is a data frame. Give its rows, as dicts with a list of `turns`.")
+                raise UserError(
+                    f"{source} is a data frame. Give its rows, as dicts with `turns` or `messages`."
+                )
             if isinstance(dialogues, str) or not isinstance(dialogues, Iterable):
                 raise UserError(f"{source} is a {type(dialogues).__name__}. Give dialogues like {EXAMPLE}")
-            values = ({"turns": item} if isinstance(item, list | tuple) else item for item in dialogues)
-            self.parts[split] = list(dialogues_from_json(source, "item", enumerate(values, 1), Path()))
+            items = (Item(f"{source}, item {n}", str(n), value) for n, value in enumerate(dialogues, start=1))
+            self.parts[split] = list(dialogues_from_json(source, items, Path(), Layout()))
 
     def corpus(self, settings: DataConfig) -> Corpus:
         if WHOLE in self.parts:
-            return WholeCorpus(NAME, lambda: self.parts[WHOLE], settings)
-        return SplitCorpus(NAME, self.read_split)
+            return WholeCorpus(NAME, lambda: self.parts[WHOLE], settings).replied_by(settings.replies_by)
+        return SplitCorpus(NAME, self.read_split).replied_by(settings.replies_by)
 
     def save(self, folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
@@ -78,4 +83,4 @@ def read_data(data: Data | None) -> tuple[str | None, GivenDialogues | None]:
 def saved_corpus(folder: Path, settings: DataConfig) -> Corpus:
     if not folder.is_dir():
         raise UserError(f"There is no {folder}, which held the run's dialogues. Add data.name=PATH.")
-    return corpus_at(whole if (whole := folder / f"{WHOLE}.jsonl").exists() else folder, settings, NAME)
+    return corpus_at(folder, replace(settings, columns=ColumnsConfig()), NAME).replied_by(settings.replies_by)

@@ -79,6 +79,7 @@ class DialogueDataModule(LightningDataModule):
                     f"{corpus.name}: the {split} split has no label, and optim.reply_weight is 0."
                 )
             if not (labels_only or any(tree.branches for tree in self.trees[split])):
+                corpus.require_replier(dialogues)
                 raise UserError(
                     f"{corpus.name}: the {split} split has no reply. A dialogue needs two turns, unless a "
                     "model learns only labels, with optim.reply_weight=0."

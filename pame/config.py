@@ -26,7 +26,8 @@ Layer = tuple[str, Mapping[Any, Any]]  # where the settings come from, and the s
 
 @dataclass
 class ColumnsConfig:
-    dialogue_id: str = "dialogue_id"
+    dialogue_id: Any = "dialogue_id"  # a name, or a list of them
+    turns: str = "turns"
     speaker: str = "speaker"
     text: str = "text"
     turn: str = "turn"
@@ -52,6 +53,7 @@ class DataConfig:
     valid_dialogues: int | None = None
     test_dialogues: int | None = None
     speaker_changes_only: bool = False
+    replies_by: str | None = None
     clips: str | None = None
     iemocap_classes: int = 6
     split_seed: int = 0
@@ -388,6 +390,9 @@ def _check_ranges(values: Mapping[str, Any]) -> None:
             if values[key] is not None and not low <= values[key] <= high:
                 allowed = f"at least {low}" if high == math.inf else f"from {low} to {high}"
                 raise UserError(f"{key} is {values[key]}, and must be {allowed}.")
+    ids = values.get("data.columns.dialogue_id")
+    if not (listed(ids) and all(isinstance(name, str | int) for name in listed(ids))):
+        raise UserError("data.columns.dialogue_id takes a name, or a list of names as in [Season,Episode].")
     for key, choices in _CHOICES.items():
         if values[key] not in choices:
             raise UserError(f"{key} is {values[key]}, and must be {' or '.join(map(str, choices))}.")

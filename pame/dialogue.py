@@ -33,7 +33,7 @@ class Numbers:
 @dataclass(frozen=True)
 class Turn:
     speaker: str
-    text: str  # never empty, and on one line
+    text: str  # never empty; on one line, unless it is a chat's message
     emotion: str | None = None
     media: Media | None = None
     personality: str | None = None  # one of TYPES, or some of its letters
@@ -61,6 +61,7 @@ class Dialogue:
     asked: Mapping[str, object] = field(
         default_factory=dict, hash=False
     )  # the controls of a new reply, unchecked
+    replies_by: str | None = None  # the one party that replies, where its layout has one
 
     @property
     def wording(self) -> str:

@@ -33,7 +33,7 @@ def plain_losses(
     """The base reads one turn a line, and is scored on the very tokens that PAME is."""
     entries, positions = [], generator.shape.max_positions
     for dialogue in dialogues:
-        turns, scored = tokenizer.encode([turn.text for turn in dialogue.turns]), replies(dialogue)
+        turns, scored = tokenizer.encode_turns(turn.text for turn in dialogue.turns), replies(dialogue)
         for index, ids in enumerate(turns):
             check_length(dialogue, index, ids, positions)
         for window in cut_windows([*map(len, turns)], positions):

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from rich.console import Console
@@ -17,6 +17,7 @@ from pame.data_modules.meld import Meld, download_video
 from pame.errors import UserError
 from pame.io.cache import cache_folder
 from pame.io.dialogues import dialogue_to_json
+from pame.io.messages import to_messages
 
 app = typer.Typer(help="Download, check and export corpora.", no_args_is_help=True)
 
@@ -51,10 +52,23 @@ def export(
     overrides: Overrides = None,
     root: Root = None,
     config: Configs = None,
+    layout: Annotated[
+        Literal["turns", "messages"],
+        typer.Option(help="PAME's own, or `role` and `content` as chat models take."),
+    ] = "turns",
 ) -> None:
     """Print a split's dialogues as read, as JSON Lines in UTF-8."""
-    for dialogue in open_corpus(corpus_config(dataset, root, config, overrides).data).read(split):
-        line = json.dumps(dialogue_to_json(dialogue), ensure_ascii=False)
+    corpus = open_corpus(settings := corpus_config(dataset, root, config, overrides).data)
+    dialogues = corpus.read(split)
+    if layout == "messages" and not all(map(corpus.replier, dialogues)):
+        raise UserError(f"In {corpus.name} anyone replies. Name the assistant with data.replies_by=SPEAKER.")
+    if settings.replies_by:
+        corpus.require_replier(dialogues)
+    for dialogue in dialogues:
+        fields, party = dialogue_to_json(dialogue), corpus.replier(dialogue)
+        line = json.dumps(
+            to_messages(fields, party) if party and layout == "messages" else fields, ensure_ascii=False
+        )
         sys.stdout.buffer.write(f"{line}\n".encode(errors="backslashreplace"))
     sys.stdout.buffer.flush()  # here, where typer ends quietly if the pipe has closed
 

@@ -14,16 +14,20 @@ app = typer.Typer()
 
 @app.command()
 def score(
-    file: Annotated[Path, typer.Argument(help="Replies as JSON Lines, CSV, TSV, or text with one a line.")],
+    file: Annotated[Path, typer.Argument(help="Replies as JSON, Parquet, a table, or text with one a line.")],
     scorer: Annotated[
         str | None, typer.Option(help=f"The empathy scorer, or none. Default: {SCORER}, if it is there.")
     ] = None,
+    reply_column: Annotated[str | None, typer.Option(help="The column or key of the replies.")] = None,
+    reference_column: Annotated[str | None, typer.Option(help="That of the references.")] = None,
+    id_column: Annotated[str | None, typer.Option(help="That of the ids.")] = None,
 ) -> None:
     """Print Dist-n, BLEU, length and empathy for any system's replies."""
     from pame.evaluation.text_figures import score
     from pame.io.replies import read_replies
 
-    replies = read_replies(file)
+    names = {"reply": reply_column, "reference": reference_column, "id": id_column}
+    replies = read_replies(file, names={key: name for key, name in names.items() if name})
     if scorer is None:
         scorer = SCORER if Path(SCORER, "model").is_dir() else "none"
     figures = score(replies) | {"empathy": None, "empathy_scorer": None}

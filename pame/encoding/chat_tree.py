@@ -56,7 +56,9 @@ class ChatEncoder(TreeEncoder):
         return self.tokenizer.template
 
     def branch_rows(self, branch: Branch, controls: Controls, reply: str | None) -> list[Row]:
-        prompt, ids = self._split([self.template.to_reply], self._lead(controls, branch.replier), reply or "")
+        again = branch.dialogue.turns[branch.answers].speaker == branch.replier
+        markup = self.template.before_reply(again and not self.habits.names_speakers)
+        prompt, ids = self._split([markup], self._lead(controls, branch.replier), reply or "")
         roles = [Role.BRANCH_PROMPT] * (len(prompt) - 1) + [Role.BRANCH_START]
         tokens = [(token, 0, role) for token, role in zip(prompt, roles, strict=True)]
         return self._with_reply(branch, tokens, None if reply is None else ids)
@@ -65,19 +67,20 @@ class ChatEncoder(TreeEncoder):
         self, dialogue: Dialogue, turns: Sequence[EncodedTurn], answered: Collection[int]
     ) -> tuple[list[Window], Callable[[Window], Trunk]]:
         template, named = self.template, self.habits.names_speakers
-        other = next(
-            (turn.speaker for turn in dialogue.turns if turn.speaker != dialogue.turns[0].speaker), None
-        )
-        assistant = None if named else replier_of(dialogue, min(answered)) if answered else other
+        speakers = [turn.speaker for turn in dialogue.turns]
+        other = dialogue.replies_by or next((name for name in speakers if name != speakers[0]), "")
+        assistant = "" if named else replier_of(dialogue, min(answered)) if answered else other
+        by_assistant = [name.casefold() == assistant.casefold() for name in speakers]
         system = dialogue.system or self.system_prompt
-        root = [template.before_system, system, template.after_system] if system else [template.opening]
 
         def message(index: int, is_first: bool) -> list[tuple[int, Role]]:
-            turn = dialogue.turns[index]
-            markup = root if is_first else [template.to_user]
-            if turn.speaker == assistant:
-                opened = (root[:-1] if system else [template.opening, ""]) if is_first else []
-                markup = [*opened, template.to_assistant]
+            turn, is_assistant = dialogue.turns[index], by_assistant[index]
+            if is_first:
+                markup = template.root(system, is_assistant)
+            else:
+                markup = [
+                    template.between(by_assistant[index - 1] if index else not is_assistant, is_assistant)
+                ]
             head, text = self._split(markup, f"{turn.speaker}: " * named, turn.text, not is_first)
             return [(token, Role.MARKUP) for token in head] + [(token, Role.TRUNK_TEXT) for token in text]
 
@@ -88,7 +91,11 @@ class ChatEncoder(TreeEncoder):
             max(self.habits.intents, key=len, default=None),
             "ENFP",
         )
-        fixed = self.tokenizer.encode_marked_up(*root, "", template.to_reply, control_words(widest))
+        root, to_reply = (
+            template.root(system, False),
+            max(map(template.before_reply, (False, not named)), key=len),
+        )
+        fixed = self.tokenizer.encode_marked_up(*root, "", to_reply, control_words(widest))
         # The same for any usual name, or a later speaker would move earlier windows.
         names = self.tokenizer.encode([f" {replier_of(dialogue, index)}: " for index in answered if named])
         for_name = max([min(NAME_TOKENS, self.positions // 8) * named, *map(len, names)])

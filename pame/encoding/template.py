@@ -30,6 +30,12 @@ class ChatTemplate:
     to_user: str
     to_assistant: str
     to_reply: str  # the generation prompt, with which a reasoning model is told not to think
+    # Where roles do not alternate, or the assistant opens. Empty if the template refuses that.
+    user_to_user: str = ""
+    assistant_to_assistant: str = ""
+    assistant_to_reply: str = ""
+    opening_to_assistant: str = ""
+    system_to_assistant: str = ""
 
     @staticmethod
     def of(tokenizer: Any, name: str) -> "ChatTemplate":
@@ -50,7 +56,41 @@ class ChatTemplate:
             before_system, after_system, *_ = _markup(tokenizer, _ROLES)
         except (TemplateError, ValueError):  # it has no such role, so the prompt opens the first message
             before_system, after_system = opening, "\n\n"
-        return ChatTemplate(opening, before_system, after_system, to_user, to_assistant, to_reply)
+        again, reply_again = (
+            _piece(tokenizer, 2, f"user assistant{more}") for more in (" assistant user", "")
+        )
+        return ChatTemplate(
+            *(opening, before_system, after_system, to_user, to_assistant, to_reply),
+            user_to_user=_piece(tokenizer, 1, "user user"),
+            assistant_to_assistant=again,
+            assistant_to_reply=again if again == f"{reply_again} " else reply_again,
+            opening_to_assistant=_piece(tokenizer, 0, "assistant user"),
+            system_to_assistant=_piece(tokenizer, 1, "system assistant user"),
+        )
+
+    def root(self, system: str | None, by_assistant: bool) -> list[str]:
+        """Markup and the prompt by turns, up to the text of the first message."""
+        if system:
+            after = self.system_to_assistant or self.to_assistant if by_assistant else self.after_system
+            return [self.before_system, system, after]
+        return [
+            self.opening_to_assistant or self.opening + self.to_assistant if by_assistant else self.opening
+        ]
+
+    def between(self, after_assistant: bool, by_assistant: bool) -> str:
+        if by_assistant:
+            return self.assistant_to_assistant * after_assistant or self.to_assistant
+        return self.user_to_user * (not after_assistant) or self.to_user
+
+    def before_reply(self, after_assistant: bool) -> str:
+        return self.assistant_to_reply * after_assistant or self.to_reply
+
+
+def _piece(tokenizer: Any, place: int, roles: str) -> str:
+    try:
+        return _markup(tokenizer, tuple(roles.split()))[place]
+    except (TemplateError, ValueError):
+        return ""
 
 
 def _markup(tokenizer: Any, roles: tuple[str, ...]) -> list[str]:

@@ -1,12 +1,13 @@
 """A backbone's tokenizer, with the tokens that PAME gives a meaning."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import tokenizers
 
 from pame.encoding.template import ChatTemplate
+from pame.io.text import one_line
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,14 @@ class Tokenizer:
         return self.encode(texts) != [*map(self._parse, texts)]
 
     def decode(self, ids: Sequence[int]) -> str:
-        return " ".join(self.backend.decode(list(ids)).split())
+        return self.as_turn(self.backend.decode(list(ids)))
+
+    def as_turn(self, text: str) -> str:
+        """In the paper's layout a line break ends a turn, so there it is put on one line."""
+        return text.strip() if self.template else one_line(text)
+
+    def encode_turns(self, texts: Iterable[str]) -> list[list[int]]:
+        return self.encode([*map(self.as_turn, texts)])
 
     def _read(self, encode: Callable[[str], list[int]], text: str, follows: bool) -> list[int]:
         """SentencePiece opens a text with a space. A digit, which joins nothing, takes that space away."""

@@ -92,11 +92,11 @@ def check_length(dialogue: Dialogue, index: int, ids: Sequence[int], positions: 
 
 
 def replier_of(dialogue: Dialogue, answers: int) -> str:
-    """The true next speaker, else the one asked for, else the latest other one, else a new one."""
+    """The true next speaker, else the one asked for, the assistant, the latest other one or a new one."""
     if answers + 1 < len(dialogue.turns):
         return dialogue.turns[answers + 1].speaker
     speakers = [turn.speaker for turn in reversed(dialogue.turns)]
-    if asked := " ".join(str(dialogue.asked.get("replier", "")).split()):
+    if asked := " ".join(str(dialogue.asked.get("replier") or dialogue.replies_by or "").split()):
         return next((name for name in speakers if name.casefold() == asked.casefold()), asked)
     return next(name for name in (*speakers, *NEW_REPLIERS) if name.casefold() != speakers[0].casefold())
 
@@ -128,7 +128,9 @@ class TreeEncoder:
         Calls that share `asked` draw their random numbers as one call would. `hindsight` is for training.
         Closing turns that are neither answered nor labelled are left out, unless `every_turn` is wanted.
         """
-        ids = iter(self.tokenizer.encode([turn.text for dialogue in dialogues for turn in dialogue.turns]))
+        ids = iter(
+            self.tokenizer.encode_turns(turn.text for dialogue in dialogues for turn in dialogue.turns)
+        )
         trees: list[Tree] = []
         known = speaker_types(dialogues, self.indicator, self.history)
         asked = Counter() if asked is None else asked
@@ -157,7 +159,7 @@ class TreeEncoder:
         """Without a `reply`, up to the token that predicts its first."""
         marker, (speaker, replier) = self.tokenizer.marks.separator, branch.speakers
         prompt = [(marker, speaker, Role.BRANCH_PERSONALITY), (marker, speaker, Role.BRANCH_EMOTION)]
-        ids = None if reply is None else self.tokenizer.encode([reply])[0]
+        ids = None if reply is None else self.tokenizer.encode_turns([reply])[0]
         return self._with_reply(branch, [*prompt, (marker, replier, Role.BRANCH_START)], ids)
 
     def fitting(self, reply: str) -> str:

@@ -152,7 +152,7 @@ class _Evaluation:
             load_for_answering(self.folder, self.config, device),
         )
         if self.given:
-            corpus: Corpus = HeldOutDialogues(self.given)
+            corpus: Corpus = HeldOutDialogues(self.given).replied_by(config.data.replies_by)
         elif config.data.name == IN_MEMORY:
             corpus = saved_corpus(run.given_dialogues, config.data)
         else:

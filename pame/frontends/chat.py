@@ -1,5 +1,6 @@
 """`pame chat`. Replies go to standard output, and all else to standard error."""
 
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -91,10 +92,7 @@ class Chat:
         _tell(self._status(stream.reply))
         print("PAME: " * sys.stdout.isatty(), end="", flush=True)
         for piece in stream:
-            # A model can write any byte, and a terminal obeys some.
-            print(
-                "".join(filter(str.isprintable, piece)) if sys.stdout.isatty() else piece, end="", flush=True
-            )
+            print(_shown(piece), end="", flush=True)
         print(flush=True)
         if stream.reply.cut_off:
             _tell(CUT_OFF)
@@ -164,6 +162,13 @@ class Chat:
             raise UserError("Name the file: /save chat.jsonl")
         self.conversation.save(path := _path(argument))
         return f"Added to {path}."
+
+
+def _shown(piece: str) -> str:
+    """A model can write any byte, and a terminal obeys some. A pipe gets each reply on one line."""
+    if sys.stdout.isatty():
+        return "".join(letter for letter in piece if letter.isprintable() or letter in "\n\t")
+    return re.sub(r"\s+", " ", piece)
 
 
 def _unless_automatic(argument: str) -> str | None:

@@ -14,7 +14,7 @@ from pame.inference.saving import append_dialogue
 from pame.inference.trunk_cache import TrunkCache
 from pame.io.dialogues import dialogue_to_json
 from pame.io.paths import Name, with_home
-from pame.io.text import clean_text
+from pame.io.text import clean_lines, one_line
 
 USER = "User"
 
@@ -37,7 +37,8 @@ class Conversation:
         if turns:
             question = read_question(turns)
             self.turns = _as_dicts(question)
-            self._keys = {"system": question.dialogue.system, **question.dialogue.asked}
+            given = question.dialogue
+            self._keys = {"system": given.system, "replies_by": given.replies_by, **given.asked}
 
     def say(
         self,
@@ -90,7 +91,9 @@ class Conversation:
         if not self.turns:
             raise UserError("Nothing has been said yet, so there is nothing to save.")
         system = self._options.get("system") or self._keys.get("system")
-        question = read_question({"turns": self.turns, "system": system})
+        question = read_question(
+            {"turns": self.turns, "system": system, "replies_by": self._keys.get("replies_by")}
+        )
         append_dialogue(with_home(path), question)
 
     def _close(self) -> None:
@@ -103,8 +106,10 @@ class Conversation:
         for reply in self._engine.states(question, settings, self._cache):
             yield reply
         self.turns = _as_dicts(question)
-        if text := self._engine.bundle.encoder.fitting(clean_text(reply.text)):
-            self.turns.append({"speaker": reply.controls["replier"], "text": text})
+        encoder = self._engine.bundle.encoder
+        if text := encoder.fitting(encoder.tokenizer.as_turn(clean_lines(reply.text))):
+            lines = {"keep_lines": True} if text != one_line(text) else {}
+            self.turns.append({"speaker": reply.controls["replier"], "text": text, **lines})
 
 
 def _as_dicts(question: Question) -> list[dict[str, Any]]:

@@ -88,13 +88,13 @@ class _Reading:
 
     def _dialogues(self, quiet: bool) -> Iterator[Dialogue]:
         """Without emotions, which are predicted."""
-        read = stream_dialogues(self.file, self.config.data.columns, quiet)
+        read = stream_dialogues(self.file, self.config.data.columns, quiet, self.config.data.replies_by)
         for dialogue in map(for_reply, as_understood(self.bundle, read, quiet)) if self.answers else read:
             yield replace(dialogue, turns=tuple(replace(turn, emotion=None) for turn in dialogue.turns))
 
     def _check(self, dialogue: Dialogue) -> int:
         bundle = self.bundle
-        for index, ids in enumerate(bundle.tokenizer.encode([turn.text for turn in dialogue.turns])):
+        for index, ids in enumerate(bundle.tokenizer.encode_turns(turn.text for turn in dialogue.turns)):
             check_length(dialogue, index, ids, bundle.network.generator.shape.max_positions)
         if self.answers:
             read_controls(bundle, dialogue.asked, f"{self.file}, dialogue {dialogue.id}: ")

@@ -11,18 +11,18 @@ from PIL import Image
 from pame.dialogue import Dialogue, Turn
 from pame.errors import UserError
 from pame.io.dialogues import (
-    DIALOGUE_KEYS,
-    RARE_KEYS,
     make_dialogue,
     turn_from_json,
     warn_of_ignored,
     with_options,
 )
+from pame.io.layouts import Layout
 from pame.io.traits import read_letters
 
 Turns = Sequence[Mapping[str, Any]]
-Asked = Turns | Mapping[str, Any]  # the turns, or a dialogue that holds them
+Asked = Turns | Mapping[str, Any]  # the turns or messages, or a dialogue that holds them
 EXAMPLE = '[{"speaker": "Ana", "text": "I got the job!"}]'
+_LAYOUT = Layout()
 
 
 @dataclass(frozen=True)
@@ -61,22 +61,19 @@ def known_type(value: object, noted: set[str] | None = None) -> str | None:
 
 
 def _question(given: Asked, number: int, personality: str | None, ignored: set[str]) -> Question:
-    keys = _folded(given) if isinstance(given, Mapping) else {"turns": given}
-    ignored |= keys.keys() - {*DIALOGUE_KEYS, *RARE_KEYS[DIALOGUE_KEYS]}
-    id, turns = str(number if keys.get("id") is None else keys["id"]), keys.get("turns")
-    where = f"Dialogue {id}"
-    if not (isinstance(turns, Sequence) and turns and all(isinstance(turn, Mapping) for turn in turns)):
+    id = str(number if not isinstance(given, Mapping) or given.get("id") is None else given["id"])
+    is_list = isinstance(given, Sequence) and not isinstance(given, str)
+    keys, turns = (
+        _LAYOUT.read(f"Dialogue {id}", given, ignored) if is_list or isinstance(given, Mapping) else ({}, [])
+    )
+    where = f"Dialogue {(id := id if keys.get('id') is None else str(keys['id']))}"
+    if not turns:
         raise UserError(f"{where}: give its turns as a list of one dict or more, like {EXAMPLE}")
-    fields = [*map(_folded, turns)]
     if personality is not None:
-        fields[-1]["personality"] = personality
-    read = [_turn(f"{where}, turn {index + 1}", each, ignored) for index, each in enumerate(fields)]
+        turns[-1][1]["personality"] = personality
+    read = [_turn(at, fields, ignored) for at, fields in turns]
     dialogue = with_options(make_dialogue(where, id, [turn for turn, _ in read]), keys, ignored, asking=True)
     return Question(dialogue, tuple(image for _, image in read))
-
-
-def _folded(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {str(key).strip().casefold(): value for key, value in fields.items()}
 
 
 def _turn(where: str, fields: dict[str, Any], ignored: set[str]) -> tuple[Turn, Image.Image | None]:

@@ -12,7 +12,7 @@ from pame.io.dialogues import dialogue_to_json, read_json_lines
 
 def append_dialogue(path: Path, question: Question) -> None:
     """It gets no id, so its line's number is one. An image from memory becomes a PNG beside the file."""
-    if path.suffix.lower() in (".csv", ".tsv"):
+    if path.suffix.lower() in (".csv", ".tsv", ".parquet"):
         raise UserError(f"{path} would be read as a table. End its name in .jsonl.")
     fields = {key: value for key, value in dialogue_to_json(question.dialogue).items() if key != "id"}
     turns = fields["turns"]

@@ -1,12 +1,13 @@
-"""Dialogues as JSON Lines, and the rules that every reader's turns and dialogues obey."""
+"""Dialogues as JSON, and the rules that every reader's turns and dialogues obey."""
 
 import json
 import logging
 import math
 import os
 import re
+import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from difflib import get_close_matches
 from numbers import Real
@@ -15,24 +16,24 @@ from typing import Any, NamedTuple
 
 from pame.dialogue import SIDES, Dialogue, Media, Numbers, Turn
 from pame.errors import UserError
+from pame.io.json_items import Item, read_line_items
+from pame.io.layouts import LIST_KEYS, Layout
+from pame.io.messages import CONTENT_KEYS, ROLE_KEYS
 from pame.io.paths import with_home
-from pame.io.text import clean_prompt, clean_text, read_lines
-from pame.io.traits import NO_AXIS, read_letters
+from pame.io.text import Note, clean_lines, clean_prompt, clean_text, one_line
+from pame.io.traits import read_letters
 from pame.io.vectors import SUFFIXES as VECTOR_SUFFIXES
 from pame.io.vectors import from_numbers, stream_name, to_numbers
 
 MAX_CHARACTERS = 10_000  # in a turn
 MAX_TURNS = 10_000  # in a dialogue
-DIALOGUE_KEYS = ("id", "turns")
 TURN_KEYS = ("speaker", "text", "emotion", "media", "personality")
 PART_KEYS = ("media_start", "media_end", "media_side")
 AUDIO_KEYS = ("audio", "audio_start", "audio_end")
 ASKED_KEYS = ("intent", "persona", "replier")
-# Corpora use words near to these for other things, so such a word is not taken for a misspelling.
-RARE_KEYS: dict[tuple[str, ...], tuple[str, ...]] = {
-    DIALOGUE_KEYS: ("system", *ASKED_KEYS),
-    TURN_KEYS: ("intent", *PART_KEYS, *AUDIO_KEYS, "features", "id"),
-}
+DIALOGUE_KEYS = ("id", "system", "replies_by", *ASKED_KEYS)
+TEXT_KEYS = ("speaker", "text", "emotion", "media", "intent", *PART_KEYS, *AUDIO_KEYS, "id")  # of a turn
+SINGLE_KEYS = frozenset(("id", *LIST_KEYS, *TURN_KEYS, *PART_KEYS, *AUDIO_KEYS, *ROLE_KEYS, *CONTENT_KEYS))
 EXAMPLE = '{"turns": [{"speaker": "Ana", "text": "I got the job!"}]}'
 
 log = logging.getLogger(__name__)
@@ -43,14 +44,16 @@ class PlacedDialogue(NamedTuple):
     places: Sequence[str]  # where each turn stands, for messages
 
 
-def make_turn(where: str, speaker: str, text: str, emotion: str | None = None) -> Turn:
+def make_turn(
+    where: str, speaker: str, text: str, emotion: str | None = None, keep_lines: bool = False
+) -> Turn:
     """A turn with its speaker and text cleaned and checked. `where` opens any message."""
     if len(text) > MAX_CHARACTERS:
         raise UserError(
             f"{where}: the text has {len(text):,} characters, over the limit of {MAX_CHARACTERS:,}. "
             "Split it into several turns."
         )
-    turn = Turn(clean_text(speaker), clean_text(text), emotion)
+    turn = Turn(clean_text(speaker), (clean_lines if keep_lines else clean_text)(text), emotion)
     if not (turn.speaker and turn.text):
         empty = "text" if turn.speaker else "speaker"
         raise UserError(f"{where}: the {empty} is missing or empty. Fill it in, or delete the turn.")
@@ -60,7 +63,8 @@ def make_turn(where: str, speaker: str, text: str, emotion: str | None = None) -
 def full_turn(where: str, fields: Mapping[str, Any], folder: Path, ignored: set[str]) -> Turn:
     """A turn from the text of each of its keys. Its media is relative to `folder`."""
     personality = read_letters(f"{where}: unknown personality", fields["personality"], ignored)
-    turn = make_turn(where, fields["speaker"], fields["text"], read_label(fields["emotion"]))
+    keep_lines = fields.get("keep_lines") is True
+    turn = make_turn(where, fields["speaker"], fields["text"], read_label(fields["emotion"]), keep_lines)
     return replace(
         turn,
         media=_media(where, fields, folder, "media"),
@@ -86,15 +90,16 @@ def read_name(value: object) -> str:
 def with_options(
     dialogue: Dialogue, fields: Mapping[str, object], ignored: set[str], asking: bool
 ) -> Dialogue:
-    """With its system prompt and, if it is `asking` for a new reply, the controls of that.
+    """With its system prompt, its `replies_by` and, if it is `asking` for a new reply, its controls.
 
     Corpora have keys of these names for other things, so a value of another shape joins `ignored`.
     """
-    shapes: dict[str, tuple[type, ...]] = {"system": (str,)}
+    shapes: dict[str, tuple[type, ...]] = {"system": (str,), "replies_by": (str, Real)}
     if asking:
         shapes |= {"intent": (str, Real), "persona": (str, Mapping), "replier": (str, Real)}
     given: dict[str, Any] = {}
-    for key in RARE_KEYS[DIALOGUE_KEYS]:
+    ignored |= {key for key in fields.keys() - DIALOGUE_KEYS if fields[key] is not None}
+    for key in DIALOGUE_KEYS[1:]:
         if _is_blank(value := fields.get(key)):
             continue
         if isinstance(value, shapes.get(key, ())) and not isinstance(value, bool):
@@ -106,8 +111,9 @@ def with_options(
     if "persona" in given:
         with suppress(UserError):  # whether it is a mistake depends on the model
             given["persona"] = read_letters("", given["persona"], ignored) or ""
-    system = clean_prompt(given.pop("system", ""))
-    return replace(dialogue, system=system, asked={key: value for key, value in given.items() if value != ""})
+    system, replies_by = clean_prompt(given.pop("system", "")), read_name(given.pop("replies_by", "")) or None
+    asked = {key: value for key, value in given.items() if value != ""}
+    return replace(dialogue, system=system, asked=asked, replies_by=replies_by)
 
 
 def _is_blank(value: object) -> bool:
@@ -117,9 +123,9 @@ def _is_blank(value: object) -> bool:
 
 
 def warn_of_ignored(source: str, ignored: set[str]) -> None:
-    if NO_AXIS in ignored:
-        log.warning("%s: %s", source, NO_AXIS)
-    if keys := sorted(ignored - {NO_AXIS}):
+    for note in (notes := sorted(item for item in ignored if isinstance(item, Note))):
+        log.warning("%s: %s", source, note)
+    if keys := sorted(ignored.difference(notes)):
         log.warning("%s: ignoring the unknown keys %s.", source, ", ".join(map(repr, keys)))
 
 
@@ -184,6 +190,7 @@ def dialogue_to_json(dialogue: Dialogue) -> dict[str, Any]:
     turns = []
     for turn in dialogue.turns:
         fields = {key: getattr(turn, key) for key in ("id", *TURN_KEYS, "intent")}
+        fields["keep_lines"] = turn.text != one_line(turn.text) or None
         if media := turn.media:
             fields["media"] = str(media.path)
             fields |= zip(PART_KEYS, (*(media.span or (None, None)), media.side), strict=True)
@@ -194,81 +201,56 @@ def dialogue_to_json(dialogue: Dialogue) -> dict[str, Any]:
             for name, source in turn.features.items()
         } or None
         turns.append({key: value for key, value in fields.items() if value is not None})
-    system = {"system": dialogue.system} if dialogue.system else {}
-    return {"id": dialogue.id, **system, "turns": turns}
+    options = {key: value for key in ("system", "replies_by") if (value := getattr(dialogue, key))}
+    return {"id": dialogue.id, **options, "turns": turns}
 
 
-def read_json_lines(path: Path, quiet: bool = False, asking: bool = False) -> Iterator[PlacedDialogue]:
-    lines = ((number, line.rstrip("\n")) for number, line in enumerate(read_lines(path), start=1))
-    values = ((number, _parse(f"{path}, line {number}", line)) for number, line in lines if line.strip())
-    return dialogues_from_json(str(path), "line", values, path.parent, quiet, asking)
+def read_json_lines(path: Path) -> Iterator[PlacedDialogue]:
+    return dialogues_from_json(str(path), read_line_items(path, SINGLE_KEYS, EXAMPLE), path.parent, Layout())
 
 
 def dialogues_from_json(
     source: str,
-    unit: str,
-    values: Iterable[tuple[int, object]],
+    items: Iterable[Item],
     folder: Path,
+    layout: Layout,
     quiet: bool = False,
     asking: bool = False,
 ) -> Iterator[PlacedDialogue]:
-    """At least one, with distinct ids. Each value has its number, which counts a `unit` of the `source`."""
-    number_of: dict[str, int] = {}
+    """At least one, with distinct ids."""
     ignored: set[str] = set()
-    for number, value in values:
-        where = f"{source}, {unit} {number}"
-        if isinstance(value, dict) and "id" not in value and "dialogue_id" in value:  # as tables call it
-            value = {"id" if key == "dialogue_id" else key: item for key, item in value.items()}
-        fields = _fields(where, value, DIALOGUE_KEYS, ignored)
-        items = [] if fields.get("turns") is None else fields["turns"]
-        if not isinstance(items, list | tuple):
-            raise UserError(f"{where}: 'turns' must be a list, as in {EXAMPLE}")
-        places = [f"{where}, turn {position + 1}" for position in range(len(items))]
-        turns = [turn_from_json(at, item, folder, ignored) for at, item in zip(places, items, strict=True)]
-        id = clean_text(_string(where, fields, "id", or_number=True)) or str(number)
-        if (first := number_of.setdefault(id, number)) != number:
-            raise UserError(f"{where}: {unit} {first} has the id {id!r} too. Give each dialogue its own.")
-        yield PlacedDialogue(with_options(make_dialogue(where, id, turns), fields, ignored, asking), places)
-    if not number_of:
-        raise UserError(f"{source} is empty. Write each {unit} as one dialogue, like {EXAMPLE}")
+    # A nameless database overflows to a temporary file, so the ids of any number of dialogues fit.
+    with closing(sqlite3.connect("", check_same_thread=False)) as seen:
+        seen.execute("CREATE TABLE seen (id TEXT PRIMARY KEY, place BLOB) WITHOUT ROWID")
+        for where, number, value in items:
+            fields, placed = layout.read(where, value, ignored)
+            if not placed:
+                _refuse_misnamed(where, "turns", fields.keys() - {"turns", *LIST_KEYS, *DIALOGUE_KEYS})
+            turns = [turn_from_json(at, turn, folder, ignored) for at, turn in placed]
+            id = clean_text(_string(where, fields, "id", or_number=True)) or number
+            if not seen.execute(
+                "INSERT OR IGNORE INTO seen VALUES (?, ?)", (id, os.fsencode(where))
+            ).rowcount:
+                [first] = seen.execute("SELECT place FROM seen WHERE id = ?", (id,)).fetchone()
+                first = os.fsdecode(first).removeprefix(f"{source}, ")
+                raise UserError(f"{where}: {first} has the id {id!r} too. Give each dialogue its own.")
+            dialogue = with_options(make_dialogue(where, id, turns), fields, ignored, asking)
+            yield PlacedDialogue(dialogue, [at for at, _ in placed])
+        if not seen.total_changes:
+            raise UserError(f"{source} is empty. Write each dialogue like {EXAMPLE}")
     if not quiet:
         warn_of_ignored(source, ignored)
 
 
-def _parse(where: str, line: str) -> object:
-    def folded(pairs: list[tuple[str, object]]) -> dict[str, object]:
-        fields: dict[str, object] = {}
-        for written, value in pairs:
-            key = written.strip().casefold()
-            if key in fields and key in DIALOGUE_KEYS + TURN_KEYS + PART_KEYS + AUDIO_KEYS:
-                raise UserError(f"{where}: the key {key!r} is given twice. Keep one.")
-            fields[key] = value
-        return fields
-
-    try:
-        return json.loads(line, object_pairs_hook=folded, strict=False)
-    except UserError:
-        raise
-    except (ValueError, RecursionError) as error:
-        cause = f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+def _refuse_misnamed(where: str, missing: str, unknown: set[str]) -> None:
+    """A key that is needed is not there. If others are, one of them may hold it."""
+    cure = f"If another key holds it, name that as data.columns.{missing}."
+    if near := get_close_matches(missing, unknown, n=1, cutoff=0.75):
+        raise UserError(f"{where}: unknown key {near[0]!r}. Did you mean {missing!r}? {cure}")
+    if unknown:
         raise UserError(
-            f"{where}: not valid JSON ({cause}). Write each dialogue whole on one line, like {EXAMPLE} "
-            "or, if this is a table, end its name in .csv or .tsv."
-        ) from None
-
-
-def _fields(where: str, value: object, keys: tuple[str, ...], ignored: set[str]) -> dict[str, object]:
-    """`value` as a JSON object. A key near to an absent one of `keys` is an error; others join `ignored`."""
-    if not isinstance(value, Mapping):
-        raise UserError(f"{where}: expected an object in braces. Write each dialogue like {EXAMPLE}")
-    value = {str(key).strip().casefold(): item for key, item in value.items()}
-    for key in value:
-        if key in keys or key in RARE_KEYS[keys]:
-            continue
-        if meant := get_close_matches(key, [known for known in keys if known not in value], n=1, cutoff=0.75):
-            raise UserError(f"{where}: unknown key {key!r}. Did you mean {meant[0]!r}?")
-        ignored.add(key)
-    return value
+            f"{where}: it has no {missing}, but {', '.join(map(repr, sorted(unknown))):.200}. {cure}"
+        )
 
 
 def _string(where: str, fields: dict[str, object], key: str, or_number: bool = False) -> str:
@@ -285,9 +267,13 @@ def _string(where: str, fields: dict[str, object], key: str, or_number: bool = F
     )
 
 
-def turn_from_json(where: str, item: object, folder: Path, ignored: set[str]) -> Turn:
-    """Unknown keys join `ignored`."""
-    fields = _fields(where, item, TURN_KEYS, ignored)
+def turn_from_json(where: str, fields: dict[str, Any], folder: Path, ignored: set[str]) -> Turn:
+    """From fields that a `Layout` has read. Unknown keys join `ignored`."""
+    unknown = fields.keys() - (*TEXT_KEYS, "personality", "features", "keep_lines")
+    ignored |= (unknown := {key for key in unknown if fields[key] is not None})
+    for key in ("speaker", "text"):
+        if key not in fields:
+            _refuse_misnamed(where, key, unknown)
     for key in ("intent", "id"):  # other corpora have these words for other things
         if isinstance(fields.get(key), list | tuple | Mapping | bool):
             ignored.add(key)
@@ -296,7 +282,10 @@ def turn_from_json(where: str, item: object, folder: Path, ignored: set[str]) ->
     if not isinstance(features, Mapping):
         raise UserError(f'{where}: features need a name each, as in "features": {{"covarep": "1.npy"}}.')
     numeric = ("speaker", "emotion", "intent", "id", "media_start", "media_end", "audio_start", "audio_end")
-    keys = [key for key in (*TURN_KEYS, *RARE_KEYS[TURN_KEYS]) if key not in ("personality", "features")]
-    texts = {key: _string(where, fields, key, key in numeric) for key in keys}
-    given = {"personality": fields.get("personality"), "features": features}
+    texts = {key: _string(where, fields, key, key in numeric) if key in fields else "" for key in TEXT_KEYS}
+    given = {
+        "personality": fields.get("personality"),
+        "features": features,
+        "keep_lines": fields.get("keep_lines"),
+    }
     return full_turn(where, texts | given, folder, ignored)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pame.errors import UserError
+from pame.io import json_items
 from pame.io.dialogue_table import TABLES, refuse_workbook
 from pame.io.records import Records, id_in, json_records, table_records, text_in
 from pame.io.table import SEPARATORS
@@ -16,6 +17,8 @@ from pame.io.text import read_text
 KEYS = ("reply", "id", "reference", "context", "emotion", "personality")
 EXAMPLE = '{"id": "d1:1", "reply": "Well done!", "reference": "Congratulations!"}'
 _JSON_OR_HEADER = re.compile(rf'\s*(\[\s*)?{{\s*"|(.*[{SEPARATORS}])?"?reply"?\s*([{SEPARATORS}]|$)', re.I)
+_LABELLED = re.compile(r"\s*[^\W\d]\w*( \w+)? ?:")
+CURE = "If another column or key holds the replies, name it to `pame score` as --reply-column."
 IDS_NAMED = 5  # in a message
 
 Context = tuple[tuple[str, str], ...]  # each turn's speaker, which may be empty, and text
@@ -35,8 +38,13 @@ class SystemReply:
     verbatim: str = field(default="", compare=False)  # the text before repair, whose words `evaluate` counts
 
 
-def read_replies(path: Path, split: str = "test") -> list[SystemReply]:
-    """At least one, with distinct ids. `path` may also be a run that has been evaluated on `split`."""
+def read_replies(
+    path: Path, split: str = "test", names: Mapping[str, str] | None = None
+) -> list[SystemReply]:
+    """At least one, with distinct ids. `path` may also be a run that has been evaluated on `split`.
+
+    `names` has the column or key of each field that the file calls otherwise.
+    """
     if path.is_dir():
         found = [file for file in (path / split / "replies.jsonl", path / "replies.jsonl") if file.is_file()]
         if not found and (seeds := sorted(path.glob("seed-*"))):
@@ -48,7 +56,7 @@ def read_replies(path: Path, split: str = "test") -> list[SystemReply]:
         path = found[0]
     elif not path.exists():
         raise UserError(f"There is no {path}. Name a file of replies, or an evaluated run.")
-    rows = list(_rows(path))
+    rows = list(_rows(path, names or {}))
     if not rows:
         raise UserError(f"{path} has no replies. Write one a line, such as {EXAMPLE}")
     ids = [id_in(where, fields) for where, fields in rows]
@@ -69,21 +77,41 @@ def some_ids(ids: Sequence[str]) -> str:
     return ", ".join(map(repr, ids[:IDS_NAMED])) + more
 
 
-def _rows(path: Path) -> Records:
+def _rows(path: Path, names: Mapping[str, str]) -> Records:
     suffix = path.suffix.lower()
     refuse_workbook(path)
+    names = {key: json_items.fold_key(name) for key, name in names.items()}
     if suffix in TABLES:
-        return table_records(path, KEYS[:1], KEYS[1:])
-    if suffix in (".jsonl", ".json"):
-        return json_records(path, KEYS, EXAMPLE)
-    if suffix == ".txt":
-        return _lines(path)
-    raise UserError(f"{path}: name it .jsonl, .csv, .tsv or .txt, to say what it holds.")
+        needed = [*({"reply": "reply"} | names).values()]
+        others = [key for key in KEYS if key not in (*names, *needed)]
+        return _renamed(table_records(path, needed, others, CURE), names)
+    if suffix in json_items.SUFFIXES:
+        return _renamed(json_records(path, (*KEYS, *names.values()), EXAMPLE), names)
+    if suffix != ".txt":
+        raise UserError(f"{path}: name it .jsonl, .parquet, .csv, .tsv or .txt, to say what it holds.")
+    if names:
+        raise UserError(f"{path} is plain text, which has no columns. Leave out --{min(names)}-column.")
+    return _lines(path)
+
+
+def _renamed(records: Records, names: Mapping[str, str]) -> Records:
+    for where, fields in records:
+        if missing := [key for key in names if names[key] not in fields]:
+            raise UserError(f"{where}: there is no `{names[missing[0]]}`, which --{missing[0]}-column names.")
+        others = {key: value for key, value in fields.items() if key not in names.values()}
+        yield where, others | {key: fields[name] for key, name in names.items()}
 
 
 def _lines(path: Path) -> Records:
-    text = read_text(path).rstrip()
-    for number, line in enumerate(text.split("\n") if text else (), start=1):
+    lines = text.split("\n") if (text := read_text(path).rstrip()) else []
+    if len(labelled := [*filter(_LABELLED.match, lines)]) > len(lines) / 2:
+        log.warning(
+            "Warning: %s looks like a log, as most lines open with a label (%r). Each line counts as a reply, "
+            "label and all, so keep only the replies' text.",
+            path,
+            labelled[0][:40],
+        )
+    for number, line in enumerate(lines, start=1):
         where = f"{path}, line {number}"
         if not line.strip():
             raise UserError(f"{where} is empty. Delete it or, if a reply is empty, use JSON Lines: {EXAMPLE}")
@@ -94,7 +122,7 @@ def _lines(path: Path) -> Records:
 
 def _reply(where: str, id: str, fields: Mapping[str, Any]) -> SystemReply:
     if fields.get("reply") is None:
-        raise UserError(f'{where}: there is no `reply`. Write it like {EXAMPLE}, or as "" if it is empty.')
+        raise UserError(f'{where}: there is no `reply`. Write it like {EXAMPLE}, or "" if empty. {CURE}')
     text, reference, emotion, personality = (
         text_in(where, key, fields.get(key)) for key in ("reply", "reference", "emotion", "personality")
     )

@@ -8,7 +8,7 @@ from numbers import Real
 
 from pame.dialogue import AXES, TYPES
 from pame.errors import UserError, suggest
-from pame.io.text import clean_text
+from pame.io.text import Note, clean_text
 
 # The letters of a high and a low score, after McCrae and Costa (1989).
 BIG_FIVE = {
@@ -19,7 +19,7 @@ BIG_FIVE = {
     "neuroticism": "",
 }
 _LETTERS = re.compile("".join(f"[{axis}]?" for axis in AXES))
-NO_AXIS = "neuroticism has no MBTI axis, so it is left out."
+NO_AXIS = Note("neuroticism has no MBTI axis, so it is left out.")
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pame.config import DataConfig
+from pame.config import ColumnsConfig, DataConfig
 from pame.data_modules.corpora import open_corpus
 from pame.dialogue import SPLITS, Dialogue, Media, Turn
 from pame.errors import UserError
@@ -67,7 +67,6 @@ def test_saved_forms_read_alike_and_text_stays_text(read, text, tmp_path):
     ("old", "new", "message"),
     [
         ("text", "utterance", ": no column text.*data.columns.text=utterance"),
-        ("emotion", "emotions", ", line 1: unknown column 'emotions'. Call it emotion"),
         ("personality", "Emotion", ", line 1: two columns are named emotion"),
         ("007,01", ",01", ", line 3: dialogue_id is empty"),
         ("null", "", ", line 4: the text is missing"),
@@ -86,8 +85,8 @@ def test_a_broken_table_is_named_with_its_line(read, old, new, message):
 
 
 def test_other_columns_are_ignored_aloud(read, caplog):
-    assert read("dialogue_id,speaker,text,Mood\n1,A,Hi,glad\n")[0].turns == (Turn("A", "Hi"),)
-    assert "ignoring the columns 'mood'" in caplog.text
+    assert read("dialogue_id,speaker,text,Emotions\n1,A,Hi,glad\n")[0].turns == (Turn("A", "Hi"),)
+    assert "ignoring the columns 'emotions'" in caplog.text
 
 
 def test_a_turn_column_orders_the_rows(read):
@@ -183,6 +182,49 @@ def test_check_shows_the_labels_and_dialogues_that_are_also_in_train(pame, caplo
     pame("data", "check", "chats")
     assert "Labels in train: '1' 2, 'n/a' 1." in caplog.text
     assert "1 of 1 test dialogues are also in train" in caplog.text
+
+
+def test_whole_numbers_are_one_id_or_name_however_they_are_written(read):
+    turns = (Turn("2", "a"), Turn("2", "b"))
+    assert read("dialogue_id,speaker,text\n1,2,a\n1.0,2.0,b\n") == [Dialogue("1", turns)]
+
+
+def test_an_id_may_be_several_columns(pame):
+    keys = [(season, episode, scene) for season, episode in ((1, 11), (11, 1)) for scene in (1, 2, 3)]
+    rows = [f"Line {n}.,{who},{c},{a},{b}\n" for n, (a, b, c) in enumerate(keys) for who in "AB"]
+    Path("a.csv").write_text("Utterance,Speaker,Scene_ID,Season,Episode\n" + "".join(rows))
+    settings = ["data.columns.text=Utterance", "data.columns.dialogue_id=[Season,Episode,Scene_ID]"]
+    splits = json.loads(pame("data", "check", "a.csv", *settings, "--json"))["splits"].values()
+    assert [sum(counts[key] for counts in splits) for key in ("dialogues", "replies")] == [6, 6]
+    assert "takes a name" in pame("data", "check", "a.csv", "data.columns.dialogue_id=[]", fails=True)
+    Path("b.csv").write_text("a,b,speaker,text\n1_2,3,A,x\n1,2_3,B,y\n")
+    with pytest.raises(UserError, match=r"line 3: .* both give the id '1_2_3'"):
+        open_corpus(DataConfig("b.csv", columns=ColumnsConfig(["a", "b"]))).read("train")
+
+
+def test_a_files_name_may_have_its_split_anywhere(tmp_path):
+    parts = [random_dialogues(seed, 9) for seed in range(3)]
+    for name, dialogues in zip(["latestTrainingData", "my-dev_final", "2024 test"], parts, strict=True):
+        write_table(tmp_path / f"{name}.csv", dialogues)
+    for other in ("._2024 test.csv", "contest.csv", "train_and_test.csv", "test.txt"):
+        (tmp_path / other).write_text("no")
+    assert [open_corpus(DataConfig(str(tmp_path))).read(split) for split in SPLITS] == parts
+    write_table(tmp_path / "old_test.csv", parts[1])
+    with pytest.raises(UserError, match=r"both 2024 test\.csv and old_test\.csv"):
+        open_corpus(DataConfig(str(tmp_path))).read("test")
+    write_table(tmp_path / "test.csv", parts[0])
+    assert open_corpus(DataConfig(str(tmp_path))).read("test") == parts[0]
+
+
+def test_a_setting_says_whose_turns_are_replies(tmp_path):
+    rows = "".join(f"1,{name},Hi\n" for name in ("Agent", "Ana", "AGENT", "Agent", "Bo"))
+    (tmp_path / "train.csv").write_text("dialogue_id,speaker,text\n" + rows)
+    for party, replies in ((None, [1, 2, 3, 4]), ("agent", [2, 3])):
+        corpus = open_corpus(DataConfig(str(tmp_path), replies_by=party))
+        assert corpus.replies(*corpus.read("train")) == replies
+        assert (corpus.one_party_replies, corpus.names_are_people) == (bool(party), not party)
+    with pytest.raises(UserError, match=r"data\.replies_by is 'Agnet'.*Did you mean 'Agent'"):
+        open_corpus(DataConfig(str(tmp_path), replies_by="Agnet")).read("train")
 
 
 def test_a_workbook_gets_advice(read):

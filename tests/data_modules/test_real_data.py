@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pame.config import DataConfig
+from pame.config import ColumnsConfig, DataConfig
 from pame.data_modules import meld
 from pame.data_modules.check import check_corpus
 from pame.data_modules.corpora import open_corpus
@@ -33,6 +33,23 @@ def test_counts(name, expected):
     report = check_corpus(open_corpus(DataConfig(name, DATA / name)))
     assert report.problems == []
     assert [counts[:3] for counts in report.splits.values()] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "columns", "expected"),
+    [
+        ("esconv", {}, [196, 5_230, 2_306]),
+        (
+            "emorynlp",
+            {"dialogue_id": ["Season", "Episode", "Scene_ID"], "text": "Utterance"},
+            [827, 9_489, 8_662],
+        ),
+    ],
+)
+def test_counts_of_corpora_that_go_by_their_path(name, columns, expected):
+    report = check_corpus(open_corpus(DataConfig(str(DATA / name), columns=ColumnsConfig(**columns))))
+    assert report.problems == []
+    assert [*map(sum, zip(*report.splits.values(), strict=True))][:3] == expected
 
 
 @pytest.mark.parametrize(("split", "changes_of_speaker"), [("train", 6_942), ("valid", 783), ("test", 1_765)])

@@ -13,9 +13,13 @@ from pame.config import ModelConfig
 from pame.dialogue import Controls, Dialogue, Turn
 from pame.encoding.batch import collate
 from pame.encoding.chat_tree import ChatEncoder, ChatHabits
+from pame.encoding.template import ChatTemplate
 from pame.encoding.tokens import NONE, Role
 from pame.encoding.windows import longest_turn
 from pame.errors import UserError
+from pame.io.dialogues import dialogues_from_json
+from pame.io.json_items import Item
+from pame.io.layouts import Layout
 from pame.model.backbones.loading import load_base
 from pame.personality.indicator import Indicator
 from support.families import (
@@ -95,6 +99,42 @@ def test_every_path_is_what_the_template_writes(layouts, template, kind):
                 [*path.id[path.role == Role.BRANCH_TEXT].tolist(), encoder.tokenizer.end] if reply else []
             )
             assert encoder.tokenizer.decode(targets) == reply
+
+
+@pytest.mark.parametrize(("template", "kind"), [*MADE_UP, REAL])
+def test_messages_in_any_order_and_with_line_breaks_are_what_the_template_writes(
+    layouts, template, kind, tmp_path
+):
+    encoder, theirs = layouts(template, kind)
+    texts = ["red\n\ncat", "yes:\n  - no\n  - we run", "no", "blue\nsun"]
+    for roles in product(["user", "assistant"], repeat=4):
+        for system in [[], [("system", "we\n  run")]][: 1 if template == "gemma" else 2]:
+            given = [
+                {"role": role, "content": text} for role, text in [*system, *zip(roles, texts, strict=True)]
+            ]
+            [(dialogue, _)] = dialogues_from_json("", [Item("", "1", given)], tmp_path, Layout())
+            replies = [*(index for index in range(1, 4) if roles[index] == "assistant"), 4]
+            for branch, path in paths(encoder, [dialogue], lambda _, replies=replies: replies):
+                before = given[: len(system) + branch.answers + 1]
+                reply = "" if branch.is_new else texts[branch.answers + 1]
+                options = {"tokenize": False, "enable_thinking": False, "add_generation_prompt": True}
+                text = theirs.apply_chat_template(before, **options) + " " * (
+                    template == "mistral" and bool(reply)
+                )
+                assert path.id.tolist() == theirs.encode(text + reply, add_special_tokens=False)
+                assert encoder.tokenizer.decode(path.target[path.target != NONE].tolist()) == reply
+
+
+def test_a_template_that_wants_roles_to_alternate_still_gets_each_message(tmp_path):
+    tokenizer = AutoTokenizer.from_pretrained(save_family(tmp_path, "llama", "gemma"))
+    free = ChatTemplate.of(tokenizer, "")
+    check = "{% for m in messages %}{% if (m.role == 'user') != (loop.index0 % 2 == 0) %}"
+    tokenizer.chat_template = (
+        check + "{{ raise_exception('Alternate') }}{% endif %}{% endfor %}" + TEMPLATES["gemma"][0]
+    )
+    strict = ChatTemplate.of(tokenizer, "")
+    for roles in product([False, True], repeat=2):
+        assert strict.between(*roles) == free.between(*roles)
 
 
 @pytest.mark.parametrize("kind", KINDS[:2])

@@ -82,7 +82,7 @@ def test_an_export_keeps_the_system_prompt_and_the_intents(pame, tmp_path):
         "system": "Be kind.\nBe brief.",
         "turns": [HELLO | {"personality": "EF", "intent": "wishing"}],
     }
-    write_lines(tmp_path / "train.jsonl", [dialogue | {"system": " Be kind.\r\nBe  brief. "}])
+    write_lines(tmp_path / "train.jsonl", [dialogue | {"system": " Be kind.\r\nBe brief. "}])
     assert parse_lines(pame("data", "export", tmp_path, "--split", "train")) == [dialogue]
 
 

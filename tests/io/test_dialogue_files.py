@@ -55,9 +55,9 @@ def test_a_name_in_another_letter_case_is_the_same_speaker(read):
 
 
 def test_other_keys_are_ignored_with_one_warning(read, caplog):
-    assert len(read(with_turn(label="joy"), with_turn(label="joy", speaker_id=4))) == 2
+    assert len(read(with_turn(emoton="joy") | {"idx": 0}, with_turn(emoton="joy", speaker_id=4))) == 2
     (message,) = caplog.messages
-    assert "'label', 'speaker_id'" in message
+    assert "'emoton', 'idx', 'speaker_id'" in message
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_other_keys_are_ignored_with_one_warning(read, caplog):
     [
         ('{"turns": [', "not valid JSON"),
         pytest.param("[" * 100_000, "not valid JSON", id="deep"),
-        ([HELLO], "expected an object"),
+        ('"Hello."', "expected an object"),
         ({"turns": ["Hello."]}, "turn 1: expected an object"),
         ({"turns": HELLO}, "'turns' must be a list"),
         ({"turns": []}, "no turns"),
@@ -78,7 +78,10 @@ def test_other_keys_are_ignored_with_one_warning(read, caplog):
         (with_turn(text=["Hello."]), "turn 2: 'text' is"),
         (with_turn(speaker=float("nan")), "turn 2: the speaker is missing"),
         (with_turn(emotion=[3]), "turn 2: 'emotion' is .3."),
-        (with_turn(emoton="joy"), "turn 2: .*Did you mean 'emotion'"),
+        (
+            {"turns": [{"speaker": "A", "said": "Hi"}]},
+            "turn 1: it has no text, but 'said'.*data.columns.text",
+        ),
         (with_turn(personality="ENFX"), "turn 2: unknown personality 'ENFX'"),
         (with_turn(Text="Bye."), "'text' is given twice"),
         (with_turn(text="a" * (MAX_CHARACTERS + 1)), "turn 2: .*characters, over the limit"),

@@ -107,8 +107,42 @@ def test_a_data_frames_export_is_understood(tmp_path):
 
 
 def test_unknown_keys_are_named(tmp_path, caplog):
-    read(tmp_path, "a.jsonl", '{"reply": "Hi", "gold": "Hello"}')
-    assert "'gold'" in caplog.text
+    read(tmp_path, "a.jsonl", '{"reply": "Hi", "references": "Hello"}')
+    assert "'references'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('id,reply\r\n1,"Hard.\n\nIf so, talk."\r\n2,Well done.\r\n', ["Hard. If so, talk.", "Well done."]),
+        ('reply\r\nOh no, I am sorry.\r\n"Yes; no"\r\n', ["Oh no, I am sorry.", "Yes; no"]),
+    ],
+)
+def test_valid_tables_are_read_as_they_are(tmp_path, text, expected, caplog):
+    assert [reply.text for reply in read(tmp_path, "a.csv", text)] == expected
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", "id,reply,generated,TRUE\n0,x,I am so very sorry,I am so very sorry\n"),
+        ("a.jsonl", '{"reply": "x", "Generated": "I am so very sorry", "true": "I am so very sorry"}'),
+    ],
+)
+def test_options_name_the_columns(pame, tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    command = ["score", name, "--reply-column", "generated", "--reference-column"]
+    figures = json.loads(pame(*command, "true"))
+    assert (figures["length"], round(figures["bleu"])) == (5, 100)
+    assert "gold" in pame(*command, "gold", fails=True)
+
+
+def test_lines_that_look_like_a_log_are_warned_of(tmp_path, caplog):
+    read(tmp_path, "a.txt", "Listen: it is fine.\nMeet me at 9:30.\n")
+    assert not caplog.text
+    read(tmp_path, "a.txt", "emotion:sad\nContext:['my cat is ill']\nPred:i am sorry\nRef:poor thing\n")
+    assert "looks like a log" in caplog.text
 
 
 def test_a_run_or_its_split_stands_for_its_file(tmp_path):
@@ -133,13 +167,13 @@ def test_a_run_or_its_split_stands_for_its_file(tmp_path):
         ("a.jsonl", '{"reply": null}', "there is no `reply`"),
         ("a.jsonl", '{"reply": ["a", "b"]}', "`reply` is not text"),
         ("a.jsonl", '{"reply": "a", "Reply": "b"}', "given twice"),
-        ("a.jsonl", '{"reply": "a", "references": "b"}', "Call it reference"),
         ("a.jsonl", '{"reply": "a", "context": [{"content": "b"}]}', "has no text"),
         ("a.jsonl", '{"reply": "a", "context": 3}', "neither text nor a list"),
         pytest.param("a.txt", "a" * 10_001, "over the limit", id="long"),
         ("a.csv", "id,reply\n1,a\n1.0,b\n", "line 3: the id '1' is also that of .*line 2"),
         ("a.csv", "id,reply\n2,a\n,b\n", "line 3: there is no id"),
-        ("a.csv", "reply\nWell, no.\n", "line 2: 2 cells"),
+        ("a.csv", "id,reply\n1,Well, no.\n", "line 2: 3 cells"),
+        ("a.csv", "id,generated\n1,No.\n", "no column reply.*--reply-column"),
         ("a.txt", "a\n\nb\n", "line 2 is empty"),
         ("a.txt", '{"reply": "a"}\n', "JSON or a header"),
         ("a.txt", "id\treply\n1\ta\n", "JSON or a header"),

@@ -54,7 +54,8 @@ def test_saved_forms_read_alike(read, text):
         ("id,full_text,,\n1,Well, no,,\n", "line 2: 5 cells"),
         ("id,full_text,note\n1,Hi,x\nHi,x\n", "line 3: 2 cells"),
         ('id,full_text\n1,Hi\n2,"Open\n3,Lost\n', "line 3: .*double quotes"),
-        ('id\tfull_text\n1\t"Hello\n2\tHi\n3\tHe is 6 ft 2"\n', "line 2: a double quote joins 3 lines"),
+        ('id\tfull_text\n1\t"Fine" is all he said.\n', "line 2: a cell opens with a double quote"),
+        ("{\\rtf1\\ansi\nid,full_text\\\n1,Hi}", "is rich text"),
         ("id,full_text\n1,Hi\nfull_text,id\nHo,2\n", "line 3: a second header, unlike the first"),
         ("id,full_text\n1,#NAME?\n", "line 2: .*formula"),
     ],
@@ -74,18 +75,37 @@ def test_unquoted_rows_keep_their_quotes_and_may_have_an_unnamed_cell(read):
     assert [row.cells["full_text"] for row in rows] == ['"Open', '"Shut"']
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_whatever_a_csv_writer_wrote_reads_back(tmp_path, seed):
-    rng = random.Random(seed)
-    rows = [
-        [f"<{''.join(rng.choices('a ,;|é' + chr(34) + chr(10) + chr(0x85), k=8))}>" for _ in "abcde"]
-        for _ in range(9)
-    ]
-    path = tmp_path / "table.csv"
-    with path.open("w", newline="", encoding=rng.choice(["utf-8", "utf-8-sig"])) as file:
-        quoting = rng.choice([csv.QUOTE_ALL, csv.QUOTE_MINIMAL])
-        csv.writer(file, delimiter=rng.choice(",;\t|"), quoting=quoting).writerows(["abcde", *rows])
-    assert [list(row.cells.values()) for row in read_table(path, "abcde")] == rows
+def test_quotes_that_join_rows_are_obeyed_aloud(read, caplog):
+    [row] = read('id\tfull_text\n1\t"Hello\n2\tHe is 6 ft 2"\n')
+    assert row.cells["full_text"] == "Hello\n2\tHe is 6 ft 2"
+    assert "line 2: double quotes join 2 lines" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("Text\nHi\nText\nHo\n", ["Hi", "Text", "Ho"]), ("id,text,act\n1,Text,Act\n", ["Text"])],
+)
+def test_text_may_be_a_columns_name(tmp_path, text, expected):
+    (tmp_path / "a.csv").write_text(text)
+    assert [row.cells["text"] for row in read_table(tmp_path / "a.csv", ["text"])] == expected
+
+
+def test_whatever_a_csv_writer_wrote_reads_back(tmp_path):
+    """But for the white space around a cell, and rows with nothing in them."""
+    rng, path = random.Random(0), tmp_path / "table.csv"
+    pieces = [*"ab ,;|\té\"\n\x85'\\", '" ', '""', "\n\n", "Text", "007", "1.0"]
+    for _ in range(1000):
+        names = rng.sample(["id", "who", "text", "note, if any", "two\nlines"], rng.randint(1, 5))
+        rows = [
+            ["".join(rng.choices(pieces, k=rng.randint(0, 6))) for _ in names]
+            for _ in range(rng.randint(1, 6))
+        ]
+        with path.open("w", newline="", encoding=rng.choice(["utf-8", "utf-8-sig"])) as file:
+            quoting = rng.choice([csv.QUOTE_ALL, csv.QUOTE_MINIMAL, csv.QUOTE_NONNUMERIC])
+            dialect = {"delimiter": rng.choice(",;\t|"), "lineterminator": rng.choice(["\n", "\r\n"])}
+            csv.writer(file, quoting=quoting, **dialect).writerows([names, *rows])
+        written = [[cell.strip(" \t\n") for cell in row] for row in rows]
+        assert [list(row.cells.values()) for row in read_table(path, names)] == [*filter(any, written)]
 
 
 def test_whole_numbers():
