@@ -42,7 +42,7 @@ Fields = dict[str, Any]
 def has_roles(turns: Sequence[Fields], is_own_key: bool) -> bool:
     """Whether they are a chat's messages. Under PAME's own key, `speaker` is always a name."""
     if "speaker" not in turns[0]:
-        return "role" in turns[0] or "from" in turns[0]
+        return any("role" in turn or "from" in turn for turn in turns)
     return not is_own_key and all(fold_key(turn.get("speaker")) in ROLES for turn in turns)
 
 

@@ -90,7 +90,7 @@ def _rows(path: Path, names: Mapping[str, str]) -> Records:
     if suffix != ".txt":
         raise UserError(f"{path}: name it .jsonl, .parquet, .csv, .tsv or .txt, to say what it holds.")
     if names:
-        raise UserError(f"{path} is plain text, which has no columns. Leave out --{min(names)}-column.")
+        raise UserError(f"{path} is plain text, with no columns. Leave out --{min(names)}-column.")
     return _lines(path)
 
 
@@ -106,8 +106,8 @@ def _lines(path: Path) -> Records:
     lines = text.split("\n") if (text := read_text(path).rstrip()) else []
     if len(labelled := [*filter(_LABELLED.match, lines)]) > len(lines) / 2:
         log.warning(
-            "Warning: %s looks like a log, as most lines open with a label (%r). Each line counts as a reply, "
-            "label and all, so keep only the replies' text.",
+            "Warning: %s looks like a log, as most lines open with a label (%r). Each line counts as a "
+            "reply, label and all, so keep only the replies' text.",
             path,
             labelled[0][:40],
         )

@@ -55,7 +55,8 @@ def read_table(
     `cure` ends the message for a missing column. With `by_row`, a row is placed by its number in a
     spreadsheet, which is not its line once cells hold line breaks.
     """
-    lines = _lines(path)
+    if (lines := _lines(path))[0].startswith("```"):
+        raise UserError(f"{path} is in a Markdown fence. Delete its lines of backticks.")
     start, separator, header = _find_header(path, lines, columns, cure)
     optional = [*optional, *(name for name in header if name.startswith(prefixes))]
     places = _places(f"{path}, line {start}", header, columns, optional)

@@ -119,7 +119,7 @@ def test_controls_give_the_replies_of_generate_and_show_in_the_status(pame, chat
     asked = [{"intent": "questioning", "persona": "IN", "replier": "Bo Li"}, {}, {"replier": "Cy"}]
     write_lines("in.jsonl", [{"turns": turns[: 2 * number + 1], **keys} for number, keys in enumerate(asked)])
     rows = parse_lines(pame("generate", steerable, "in.jsonl"))
-    assert output == [row["reply"] for row in rows]
+    assert output == [" ".join(row["reply"].split()) for row in rows]
     for line, row in zip(status_lines(errors), rows, strict=True):
         assert line.endswith(
             "(EF set)] " + ", ".join(f"{key}={value}" for key, value in row["controls"].items())

@@ -48,6 +48,7 @@ def test_saved_forms_read_alike(read, text):
     ("text", "message"),
     [
         (" \n", "is empty"),
+        ("```csv\nid,full_text\n1,Hi\n```", "Markdown fence"),
         ("id,words\n1,Hi\n", "no column full_text"),
         ("id,full_text,ID\n1,Hi,2\n", "line 1: two columns are named id"),
         ("id,full_text\n1,Well, no\n", "line 2: 3 cells where the header has 2"),

@@ -231,7 +231,7 @@ def test_sentences_come_back_from_a_table_as_it_may_be_saved(tmp_path, seed):
         ("in.csv", "source,text\nmail,Hi.\n", "both source and text"),
         ("in.csv", "Hello.\nIt is late.\n", "--column"),
         ("in.csv", "id,message,channel\n1,Call us,text\n2,Bye,phone\n", "--column"),
-        ("in.csv", "text\nNo, thanks.\n", "double quotes"),
+        ("in.csv", "id,text\n1,No, thanks.\n", "double quotes"),
         ("in.txt", '{"source": "Hi."}\n', "JSON or a header"),
         ("in.txt", "id,text\n1,Hi.\n", "JSON or a header"),
         ("in.txt", "\n", "no sentences"),
