@@ -54,7 +54,7 @@ class TurnFitter:
     def _refusal(self, dialogue: Dialogue) -> str:
         encoder = self.encoder
         try:
-            for index, ids in enumerate(encoder.tokenizer.encode([turn.text for turn in dialogue.turns])):
+            for index, ids in enumerate(encoder.tokenizer.encode_turns(turn.text for turn in dialogue.turns)):
                 check_length(dialogue, index, ids, encoder.positions)
             if encoder.turn_tokenizer:
                 encoder.turn_tokenizer.encode(dialogue)

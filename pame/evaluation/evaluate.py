@@ -195,7 +195,7 @@ class _Evaluation:
                 f"The weights in {self.folder} were replaced while they were read. Evaluate again."
             )
         if self.given:
-            corpus: Corpus = HeldOutDialogues(self.given)
+            corpus: Corpus = HeldOutDialogues(self.given).replied_by(config.data.replies_by)
         elif config.data.name == IN_MEMORY:
             corpus = saved_corpus(run.given_dialogues, config.data)
         else:

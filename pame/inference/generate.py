@@ -93,7 +93,7 @@ class _Reading:
 
     def _dialogues(self, quiet: bool) -> Iterator[Dialogue]:
         """Without emotions, which are predicted."""
-        read = stream_dialogues(self.file, self.config.data.columns, quiet)
+        read = stream_dialogues(self.file, self.config.data.columns, quiet, self.config.data.replies_by)
         for dialogue in map(for_reply, as_understood(self.bundle, read, quiet)) if self.answers else read:
             yield replace(dialogue, turns=tuple(replace(turn, emotion=None) for turn in dialogue.turns))
 

@@ -6,10 +6,11 @@ from numbers import Real
 from pathlib import PurePath
 from typing import Any
 
+from pame.io.text import Note
 from pame.io.vectors import SUFFIXES
 
-NOT_AUDIO = "ignoring 'audio' where it is not a file's path, such as wav/1.wav."
-NOT_FEATURES = (
+NOT_AUDIO = Note("ignoring 'audio' where it is not a file's path, such as wav/1.wav.")
+NOT_FEATURES = Note(
     "ignoring 'features' that are not a name with an .npy file, an .npz file or a list of numbers, as in "
     '"features": {"covarep": "1.npy"}.'
 )
