@@ -11,7 +11,7 @@ from pathlib import Path
 from pame.config import Config, file_layers, flatten, merge, named_configs, override_layers
 from pame.data_modules.corpora import open_corpus
 from pame.data_modules.corpus import known_split
-from pame.data_modules.module import scored_dialogues
+from pame.data_modules.selection import scored_dialogues
 from pame.data_modules.streams import stream_names
 from pame.dialogue import AUDIO, VISION
 from pame.distributed import slurm
