@@ -6,7 +6,6 @@ branches         |           '- P2 E2 / turn3
 """
 
 import hashlib
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -19,12 +18,14 @@ from pame.encoding.turn_text import TurnTokenizer
 from pame.encoding.windows import Window, cut_windows, longest_turn
 from pame.errors import UserError
 from pame.features.stream import Streams, Vectors
+from pame.io.disk_dict import DiskDict
 from pame.personality.history import History
 from pame.personality.indicator import Indicator, Prediction
 from pame.personality.speakers import speaker_types
 
 Row = tuple[int, int, int, int, int, int]  # id, position, speaker, role, turn, target
 Trunk = list[list[tuple[int, Role]]]  # the tokens of each turn
+TimesAsked = dict[str, int] | DiskDict  # how often each wording has been answered
 NEW_REPLIERS = ("PAME", "Listener")  # the first that the last speaker does not have
 
 
@@ -119,7 +120,7 @@ class TreeEncoder:
         dialogues: Sequence[Dialogue],
         replies: Callable[[Dialogue], Collection[int]],
         streams: Streams | None = None,
-        asked: Counter[str] | None = None,
+        asked: TimesAsked | None = None,
         hindsight: Callable[[Branch], Controls] = lambda _: Controls(),
         every_turn: bool = False,
     ) -> list[Tree]:
@@ -133,7 +134,7 @@ class TreeEncoder:
         )
         trees: list[Tree] = []
         known = speaker_types(dialogues, self.indicator, self.history)
-        asked = Counter() if asked is None else asked
+        asked = {} if asked is None else asked
         for dialogue, types in zip(dialogues, known, strict=True):
             first = len(trees)
             turns = list(self._turns(dialogue, ids, types, streams or {}))
@@ -195,16 +196,16 @@ class TreeEncoder:
 
         return cut_windows([len(turn.ids) for turn in turns], self.positions), trunk_of
 
-    def _name_draws(self, dialogue: Dialogue, branches: Sequence[Branch], asked: Counter[str]) -> None:
+    def _name_draws(self, dialogue: Dialogue, branches: Sequence[Branch], asked: TimesAsked) -> None:
         """After the words so far, so that a reply is the same under any id. Asked again, they draw anew."""
         words, digests = hashlib.sha256(), []
         for turn in dialogue.turns:
             words.update(f"{turn.text}\n".encode(errors="replace"))
             digests.append(words.hexdigest())
         for branch in branches:
-            digest = digests[branch.answers]
-            branch.draw = branch.id if self.draws_by_id else f"{digest}:{asked[digest]}"
-            asked[digest] += 1
+            times = asked.get(digest := digests[branch.answers], 0)
+            branch.draw = branch.id if self.draws_by_id else f"{digest}:{times}"
+            asked[digest] = times + 1
 
     def _turns(
         self,

@@ -1,7 +1,6 @@
 """`pame generate` and `pame label`: a file of dialogues -> replies or labels, a batch at a time."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -24,6 +23,7 @@ from pame.inference.perception import Perception
 from pame.inference.question import for_reply
 from pame.inference.reply import Reply
 from pame.io.dialogue_table import stream_dialogues
+from pame.io.disk_dict import DiskDict
 from pame.runs.settings import inference_config
 
 log = logging.getLogger(__name__)
@@ -34,13 +34,14 @@ def generate(
 ) -> Iterator[list[tuple[Dialogue, Reply]]]:
     """An answer to the last turn of each dialogue."""
     reading = _Reading(folder, file, overrides, answers=True)
-    bundle, config, asked = reading.bundle, reading.config, Counter[str]()
+    bundle, config = reading.bundle, reading.config
     warn_if_labels_only(bundle)
-    for dialogues, streams in reading.batches():
-        trees = bundle.encoder.encode(dialogues, lambda dialogue: [len(dialogue.turns)], streams, asked)
-        with reading.trainer.precision_plugin.forward_context():
-            replies = answer_trees(bundle, trees, config.decode, config.seed)
-        yield list(zip(dialogues, replies, strict=True))
+    with closing(DiskDict()) as asked:
+        for dialogues, streams in reading.batches():
+            trees = bundle.encoder.encode(dialogues, lambda dialogue: [len(dialogue.turns)], streams, asked)
+            with reading.trainer.precision_plugin.forward_context():
+                replies = answer_trees(bundle, trees, config.decode, config.seed)
+            yield list(zip(dialogues, replies, strict=True))
 
 
 def label(folder: Path, file: Path, overrides: Sequence[str] = ()) -> Iterator[list[Label]]:

@@ -5,7 +5,6 @@ import logging
 import math
 import os
 import re
-import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -16,6 +15,7 @@ from typing import Any, NamedTuple
 
 from pame.dialogue import SIDES, Dialogue, Media, Numbers, Turn
 from pame.errors import UserError
+from pame.io.disk_dict import DiskDict
 from pame.io.json_items import Item, read_line_items
 from pame.io.layouts import LIST_KEYS, Layout
 from pame.io.messages import CONTENT_KEYS, ROLE_KEYS
@@ -209,25 +209,22 @@ def dialogues_from_json(
 ) -> Iterator[PlacedDialogue]:
     """At least one, with distinct ids."""
     ignored: set[str] = set()
-    # A nameless database overflows to a temporary file, so the ids of any number of dialogues fit.
-    with closing(sqlite3.connect("", check_same_thread=False)) as seen:
-        seen.execute("CREATE TABLE seen (id TEXT PRIMARY KEY, place BLOB) WITHOUT ROWID")
+    id = None
+    with closing(DiskDict()) as seen:
         for where, number, value in items:
             fields, placed = layout.read(where, value, ignored)
             if not placed:
                 _refuse_misnamed(where, "turns", fields.keys() - {"turns", *LIST_KEYS, *DIALOGUE_KEYS})
             turns = [turn_from_json(at, turn, folder, ignored) for at, turn in placed]
             id = clean_text(_string(where, fields, "id", or_number=True)) or number
-            if not seen.execute(
-                "INSERT OR IGNORE INTO seen VALUES (?, ?)", (id, os.fsencode(where))
-            ).rowcount:
-                [first] = seen.execute("SELECT place FROM seen WHERE id = ?", (id,)).fetchone()
+            if first := seen.get(id):
                 first = os.fsdecode(first).removeprefix(f"{source}, ")
                 raise UserError(f"{where}: {first} has the id {id!r} too. Give each dialogue its own.")
+            seen[id] = os.fsencode(where)
             dialogue = with_options(make_dialogue(where, id, turns), fields, ignored, asking)
             yield PlacedDialogue(dialogue, [at for at, _ in placed])
-        if not seen.total_changes:
-            raise UserError(f"{source} is empty. Write each dialogue like {EXAMPLE}")
+    if id is None:
+        raise UserError(f"{source} is empty. Write each dialogue like {EXAMPLE}")
     if not quiet:
         warn_of_ignored(source, ignored)
 

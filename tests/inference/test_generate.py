@@ -1,15 +1,18 @@
 """`pame generate` streams, and answers as the API does."""
 
+import gc
 import json
 import os
 import threading
 import tracemalloc
+from itertools import islice, product
 
 import pytest
 
 from pame import Responder
 from pame.inference.generate import generate
 from support.files import write_lines
+from support.made_up import WORDS
 from support.served import said, save_model
 
 
@@ -25,6 +28,21 @@ def test_a_dialogue_repeated_in_a_later_batch_draws_anew_as_in_the_api(pame, mod
     replies = [reply.text for reply in Responder.load(model).reply_many(dialogues)]
     assert [json.loads(line)["reply"] for line in printed.split("\n")[:-1]] == replies
     assert len(set(replies)) == 5
+
+
+def test_nothing_is_held_of_the_dialogues_that_were_answered(model, tmp_path, monkeypatch):
+    monkeypatch.setattr("pame.inference.generate.answer_trees", lambda _, trees, *__: trees)
+    texts = map(" ".join, islice(product(WORDS, repeat=4), 600))
+    write_lines(file := tmp_path / "asked.jsonl", [{"turns": said(text)} for text in texts])
+    held = []
+    for number, _ in enumerate(generate(model, file, ["decode.batch_size=100"])):
+        if not number:
+            tracemalloc.start()
+        elif number in (1, 5):
+            gc.collect()
+            held.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert held[1] - held[0] < 400 * 64  # less than a digest of each would take
 
 
 def test_a_pipe_is_answered_before_it_ends(model, tmp_path):
