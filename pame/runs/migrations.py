@@ -4,7 +4,7 @@ Format 1 of `last.ckpt` is Lightning's own checkpoint at an epoch's end, which h
 setting that a stored config or manifest lacks takes its default, which is how that release behaved.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any
 
 import tokenizers
 
-from pame.config import Config, DataConfig, ModelConfig, file_layers, merge
+from pame.config import Config, DataConfig, Layer, ModelConfig, file_layers, flatten, merge
 from pame.data_modules.terms import UNRECORDED, corpus_entry
 from pame.dialogue import VISION
 from pame.encoding.tokenizer import Marks
@@ -41,6 +41,11 @@ def migrate_marks(stored: dict[str, Any] | None, backend: tokenizers.Tokenizer) 
 def migrate_record(record: dict[str, Any]) -> dict[str, Any]:
     """`run.json`. None stands for what is not known."""
     return {"data": None, "precision": None, "id": None, "module": None} | record
+
+
+def predates_streams(settings: Sequence[Layer]) -> bool:
+    """Such a run ignored its corpus's `audio` and `features`, so leaving those out changes nothing."""
+    return not any("model.without_streams" in flatten(layer) for _, layer in settings)
 
 
 def keep_former_batch(config: Config, continues: Callable[[Config], bool]) -> None:

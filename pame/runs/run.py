@@ -15,12 +15,12 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from pame.config import Config, Layer, file_layers, flatten, merge, to_yaml
-from pame.dialogue import SPLITS
+from pame.dialogue import SPLITS, VISION
 from pame.errors import UserError
 from pame.features.stream import Senses
 from pame.io.atomic import write_text
 from pame.io.versioned import read_versioned
-from pame.runs.migrations import migrate_record
+from pame.runs.migrations import migrate_record, predates_streams
 from pame.runs.model_files import find_model
 from pame.runs.provenance import git_commit
 from pame.runs.saved_model import read_manifest, read_senses
@@ -136,7 +136,12 @@ class Run:
         the files of the corpus or the encoder may have changed."""
         if not self.was_begun_with(config):
             return False
-        if find_model(self.folder) and read_senses(read_manifest(self.folder)[1]) != senses:
+        cure = _CURE
+        if senses and predates_streams(self.settings()) and (unread := senses.widths.keys() - {VISION}):
+            change = "began before PAME read sound and features"
+            without = ",".join(sorted({*unread, *config.model.without_streams}))
+            cure = f"To continue it, add model.without_streams=[{without}]."
+        elif find_model(self.folder) and read_senses(read_manifest(self.folder)[1]) != senses:
             change = "had other pictures, sound or features, or another encoder"
         elif (record := self.read_record())["data"] not in (data, None):
             change = "read other dialogues, labels or streams: the corpus has changed since"
@@ -146,7 +151,7 @@ class Run:
             return True
         if config.run.overwrite or not self._has_weights():
             return False
-        raise UserError(f"{self.folder} holds an unfinished run that {change}. {_CURE}")
+        raise UserError(f"{self.folder} holds an unfinished run that {change}. {cure}")
 
     def begin(self, config: Config, continuing: bool, data: str, precision: str, module: str | None) -> None:
         before = self.read_record() if continuing else {}
@@ -195,7 +200,9 @@ class Run:
 
     def changes(self, config: Config) -> str:
         """How settings that decide the result differ from the run's. Empty if they do not."""
-        old, new = deciding_settings(merge(self.settings())), deciding_settings(config)
+        old, new = deciding_settings(merge(stored := self.settings())), deciding_settings(config)
+        if predates_streams(stored):
+            old["model.without_streams"] = new["model.without_streams"]
         keys = [key for key in old | new if old.get(key) != new.get(key)]
         return "; ".join(f"{key} was {old.get(key)} and is now {new.get(key)}" for key in keys)
 

@@ -18,7 +18,7 @@ from safetensors.torch import load_file
 
 from pame import Responder
 from pame.runs.settings import training_config
-from support.files import ROOT, parse_lines, read_lines
+from support.files import ROOT, parse_lines, read_lines, write_lines
 from support.runs import assert_same_metrics, before_step, crash, distance, record, rows
 
 SETTINGS = ["init_from=null", "model.base=base", "model.blocks=1", "model.random_width=8"]
@@ -60,6 +60,17 @@ def test_a_released_run_continues_to_the_result_it_would_have_had(pame, monkeypa
     assert distance(load_file("unfinished/model/model.safetensors"), load_file("unbroken.safetensors")) < 1e-5
     released = csv.DictReader(Path("unbroken.csv").read_text().splitlines())
     assert_same_metrics(rows("unfinished"), released)
+
+
+@only(2)
+def test_a_released_run_continues_without_the_streams_that_it_ignored(pame, version):
+    dialogues = read_lines("chats/train.jsonl")
+    dialogues[0]["turns"][0]["features"] = {"pulse": [1, 2]}
+    write_lines(Path("chats/train.jsonl"), dialogues)
+    command, cure = ["finetune", "chats", *SETTINGS, *OWN_SETTINGS[version]], "model.without_streams=[pulse]"
+    assert f"To continue it, add {cure}" in pame(*command, fails=True)
+    pame(*command, cure)
+    assert distance(load_file("unfinished/model/model.safetensors"), load_file("unbroken.safetensors")) < 1e-5
 
 
 def test_a_released_run_is_evaluated_and_fine_tuned(pame):
