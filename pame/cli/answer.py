@@ -35,7 +35,7 @@ NONE_GIVEN = RewriterOptions()
 @with_rewriter_options
 def generate(
     run: Model,
-    file: Annotated[Path, typer.Argument(help="Dialogues as JSON Lines, CSV or TSV.")],
+    file: Annotated[Path, typer.Argument(help="Dialogues as JSON, Parquet, CSV or TSV.")],
     overrides: Overrides = None,
     rewrite: Annotated[
         bool, typer.Option("--rewrite", help="Pass each reply through the guarded rewriter.")

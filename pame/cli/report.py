@@ -23,11 +23,11 @@ def score(
     id_column: Annotated[str | None, typer.Option(help="That of the ids.")] = None,
 ) -> None:
     """Print Dist-n, BLEU, length and empathy for any system's replies."""
+    from pame.evaluation.systems import read_system
     from pame.evaluation.text_figures import score
-    from pame.io.replies import read_replies
 
     names = {"reply": reply_column, "reference": reference_column, "id": id_column}
-    replies = read_replies(file, names={key: name for key, name in names.items() if name})
+    replies = read_system(file, names={key: name for key, name in names.items() if name})
     if scorer is None:
         scorer = SCORER if Path(SCORER, "model").is_dir() else "none"
     figures = score(replies) | {"empathy": None, "empathy_scorer": None}

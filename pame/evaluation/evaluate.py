@@ -45,6 +45,7 @@ from pame.evaluation.origin import (
     Origin,
     dialogues_digest,
     digest_of,
+    labels_digest,
     scoring_settings,
 )
 from pame.evaluation.report.steering import FILE as STEERING
@@ -202,9 +203,9 @@ class _Evaluation:
             corpus = open_corpus(
                 config.data, media=bundle.network.settings.vision or bundle.senses.hears_clips
             )
-        dialogues = scored_dialogues(corpus, split, config.data)
-        require_held_out(run, split, dialogues)
-        dialogues = fit_turns(bundle.encoder, dialogues, f"The {split} split", config.data.cut_long_turns)
+        uncut = scored_dialogues(corpus, split, config.data)
+        require_held_out(run, split, uncut)
+        dialogues = fit_turns(bundle.encoder, uncut, f"The {split} split", config.data.cut_long_turns)
         _warn_of_mismatches(self.folder, bundle, corpus, config)
         streams = {split: self._streams(bundle, corpus, dialogues)}
         data = DialogueDataModule(
@@ -214,7 +215,11 @@ class _Evaluation:
         if bundle.network.settings.chat_template:
             settings["model.system_prompt"] = config.model.system_prompt
         inputs = digest_of(_inputs(data, split))
-        return bundle, data, Origin(weights, dialogues_digest(dialogues), inputs, settings)
+        return (
+            bundle,
+            data,
+            Origin(weights, dialogues_digest(uncut), inputs, settings, labels=labels_digest(uncut)),
+        )
 
     def _streams(self, bundle: Bundle, corpus: Corpus, dialogues: Sequence[Dialogue]) -> dict[str, Stream]:
         with closing(Perception(bundle, self.config)) as perception:

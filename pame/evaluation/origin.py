@@ -45,6 +45,7 @@ class Origin:
     )
     settings: Mapping[str, Any] = field(default_factory=dict)
     base: str | None = None  # of a baseline, whose weights are in no run
+    labels: str | None = None  # the dialogues' own, which can be told without a model
 
     @staticmethod
     def of(figures: Path) -> "Origin":
@@ -58,10 +59,7 @@ class Origin:
         stored = read_versioned(path, FORMAT)
         if stored.get("figures") != _figures_digest(read_figures(figures)):
             raise UserError(f"{figures} and {path} are not from one evaluation. Evaluate the run again.")
-        try:
-            return Origin(**{key: stored[key] for key in vars(Origin())})
-        except KeyError:
-            raise UserError(f"{path} is damaged. Evaluate the run again.") from None
+        return Origin(**{key: stored[key] for key in vars(Origin()) if key in stored})
 
     @contextmanager
     def storing(self, path: Path, figures: Mapping[str, Any]) -> Iterator[None]:
@@ -87,6 +85,7 @@ class Origin:
         for what, own, theirs in (
             ("other weights", self.weights, other.weights),
             ("other dialogues", self.dialogues, other.dialogues),
+            ("other labels", self.labels, other.labels),
             ("other labels, types or streams", self.inputs, other.inputs),
         ):
             if own and theirs and own != theirs:
@@ -104,6 +103,13 @@ def dialogues_digest(dialogues: Iterable[Dialogue]) -> str:
     """Without labels and streams, so that a model of the text alone pairs with one that has them."""
     return digest_of(
         json.dumps([dialogue.id, dialogue.system, [(t.speaker, t.text) for t in dialogue.turns]]).encode()
+        for dialogue in sorted(dialogues, key=lambda dialogue: dialogue.id)
+    )
+
+
+def labels_digest(dialogues: Iterable[Dialogue]) -> str:
+    return digest_of(
+        json.dumps([turn.emotion for turn in dialogue.turns]).encode()
         for dialogue in sorted(dialogues, key=lambda dialogue: dialogue.id)
     )
 

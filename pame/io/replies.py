@@ -10,7 +10,6 @@ from typing import Any
 from pame.errors import UserError
 from pame.io import json_items
 from pame.io.dialogue_table import TABLES, refuse_workbook
-from pame.io.hub import refuse_run_without_model
 from pame.io.records import Records, id_in, json_records, table_records, text_in
 from pame.io.table import SEPARATORS
 from pame.io.text import read_text
@@ -39,27 +38,8 @@ class SystemReply:
     verbatim: str = field(default="", compare=False)  # the text before repair, whose words `evaluate` counts
 
 
-def read_replies(
-    path: Path, split: str = "test", names: Mapping[str, str] | None = None
-) -> list[SystemReply]:
-    """At least one, with distinct ids. `path` may also be a run that has been evaluated on `split`.
-
-    `names` has the column or key of each field that the file calls otherwise.
-    """
-    if path.is_dir():
-        found = [file for file in (path / split / "replies.jsonl", path / "replies.jsonl") if file.is_file()]
-        if not found and (seeds := sorted(path.glob("seed-*"))):
-            raise UserError(f"{path} holds a run for each seed. Name one, such as {seeds[0]}.")
-        if not found and (path / split / "metrics.json").exists():
-            raise UserError(
-                f"{path} has figures but no replies, as a model of labels alone or a baseline writes none."
-            )
-        if not found:
-            refuse_run_without_model(path)
-            raise UserError(f"No {split}/replies.jsonl in {path}. Run `pame evaluate` on it first.")
-        path = found[0]
-    elif not path.exists():
-        raise UserError(f"There is no {path}. Name a file of replies, or an evaluated run.")
+def read_replies(path: Path, names: Mapping[str, str] | None = None) -> list[SystemReply]:
+    """At least one, with distinct ids. `names` has the key of each field that the file calls otherwise."""
     rows = list(_rows(path, names or {}))
     if not rows:
         raise UserError(f"{path} has no replies. Write one a line, such as {EXAMPLE}")

@@ -4,7 +4,7 @@ import gc
 import json
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from pame.distributed import slurm
 from pame.distributed.launchers import launcher_layout
 from pame.errors import UserError
 from pame.evaluation.evaluate import evaluate, is_current
-from pame.evaluation.origin import Origin, dialogues_digest, scoring_settings
+from pame.evaluation.origin import Origin, dialogues_digest, labels_digest, scoring_settings
 from pame.evaluation.shuffling import SIGNALS, NothingToShuffle
 from pame.runs.run import Run
 from pame.runs.settings import chosen_layers, features_config, place_run, training_config
@@ -61,7 +61,7 @@ class Ablation:
         self.common = merge([*file_layers("finetune"), *self.chosen])
         self.corpus = open_corpus(self.common.data)
         self.folder = self.root or Path("checkpoints", f"{self.corpus.name}-ablation")
-        self.digests: dict[str, str] = {}  # of the dialogues that are scored, by the data's settings
+        self.digests: dict[str, Origin] = {}  # of the dialogues that are scored, by the data's settings
 
     @cached_property
     def streams(self) -> list[str]:
@@ -105,13 +105,13 @@ class Ablation:
         rows = list(dict.fromkeys(self.rows or TABLE))
         if not self.rows and self.common.model.chat_template:
             rows = [row for row in rows if row not in ("no_mask", "no_residual")]  # which it lacks
+        if not self.rows and self.common.model.emotion_encoder and self.common.optim.reply_weight == 0:
+            rows = [FULL, "no_vision"]  # the others change only the generator, which is not run
         if not self.rows and read_corpus:
             rows += [f"no_{name}" for name in self.streams if name != VISION]
             if VISION not in self.streams:
                 rows = [row for row in rows if row not in ("no_vision", "no_personality_vision")]
-                log.warning(
-                    "With no clips or images, the two vision rows would repeat others, and are left out."
-                )
+                log.warning("With no clips or images, the vision rows would repeat others, and are left out.")
         names = {row: row if row in (FULL, *named_configs()) else Path(row).stem for row in rows}
         if len(set(names.values())) < len(rows):
             raise UserError("Two rows would have the same folder. Give their files different names.")
@@ -170,9 +170,9 @@ class Ablation:
         config = merge(cell.run.settings())
         if (key := repr(config.data)) not in self.digests and read_corpus:
             dialogues = scored_dialogues(open_corpus(config.data, media=False), self.split, config.data)
-            self.digests[key] = dialogues_digest(dialogues)
+            self.digests[key] = Origin(dialogues=dialogues_digest(dialogues), labels=labels_digest(dialogues))
         settings = scoring_settings(config) | {"model.system_prompt": config.model.system_prompt}
-        return Origin(dialogues=self.digests.get(key), settings=settings)
+        return replace(self.digests.get(key, Origin()), settings=settings)
 
     def _command(self, cell: Cell) -> list[str]:
         options = [

@@ -17,13 +17,17 @@ log = logging.getLogger(__name__)
 
 def announce(config: Config, bundle: Bundle, data: DialogueDataModule, trainer: Trainer) -> None:
     trees, network, device = data.trees["train"], bundle.network, trainer.strategy.root_device
-    log.info(
-        "%s: %s replies in %s tokens to train on, and %s replies to validate on.",
-        data.corpus.name,
-        f"{sum(len(tree.branches) for tree in trees):,}",
-        f"{sum(len(tree.rows) for tree in trees):,}",
-        f"{sum(len(tree.branches) for tree in data.trees['valid']):,}",
+    what = "labels" if bundle.labels_only else "replies"
+    train, valid = (
+        sum(
+            sum(label != NONE for label in tree.labels) if bundle.labels_only else len(tree.branches)
+            for tree in data.trees[split]
+        )
+        for split in ("train", "valid")
     )
+    tokens = sum(len(tree.rows) for tree in trees)
+    counts = f"{train:,} {what} in {tokens:,} tokens to train on, and {valid:,} {what} to validate on"
+    log.info("%s: %s.", data.corpus.name, counts)
     size, trained = (
         sum(p.numel() for p in network.parameters() if every or p.requires_grad) / 1e6
         for every in (True, False)
@@ -33,11 +37,6 @@ def announce(config: Config, bundle: Bundle, data: DialogueDataModule, trainer: 
     log.info("%d blocks, %.0fM parameters%s, on %s in %s.", blocks, size, frozen, where, trainer.precision)
     if ranks.world_size() > config.data.batch_size:
         log.warning("Warning: data.batch_size is for all ranks together, so some of them have nothing to do.")
-    if bundle.labels_only:
-        log.info(
-            "It learns %s labels, and no replies.",
-            f"{sum(label != NONE for tree in trees for label in tree.labels):,}",
-        )
     if streams := data.streams["train"]:
         log.info(
             "Streams: %s.", ", ".join(f"{name} on {len(streams[name].by_turn):,} turns" for name in streams)

@@ -11,7 +11,7 @@ from huggingface_hub import ModelCard
 from scipy import stats
 from sklearn.metrics import f1_score, precision_recall_fscore_support
 
-from pame.dialogue import Numbers
+from pame.dialogue import SPLITS, Numbers
 from pame.evaluation.ledger import LabelEntry, Ledger
 from pame.evaluation.metrics import label_measures
 from pame.evaluation.report.resampling import change
@@ -98,3 +98,13 @@ def test_macro_f1_counts_a_class_that_is_only_predicted_in_its_value_and_its_tes
     expected = stats.permutation_test(codes, gap, permutation_type="samples")
     found = change([one["emotion_macro_f1"]], [other["emotion_macro_f1"]])
     assert (found.value, found.p) == pytest.approx((expected.statistic, expected.pvalue))
+
+
+def test_an_ablation_of_labels_alone_has_no_rows_for_the_generator(pame, base, raters, caplog):
+    splits = {name: with_pulse(random_dialogues(seed, 4)) for seed, name in enumerate(SPLITS)}
+    settings = [*small(base), "optim.reply_weight=0", f"model.emotion_encoder={raters / 'roberta'}"]
+    pame("ablate", write_corpus(Path("chats"), **splits), *settings, "trainer.max_steps=1", "--dir", "table")
+    assert sorted(path.name for path in Path("table").iterdir()) == ["full", "no_pulse"]
+    labelled = sum(turn.emotion is not None for dialogue in splits["train"] for turn in dialogue.turns)
+    assert f"chats: {labelled} labels in" in caplog.text
+    assert "| full, pulse |" in pame("report", "table/full", "table/no_pulse")

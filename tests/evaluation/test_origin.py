@@ -66,6 +66,14 @@ def test_figures_of_replaced_weights_leave_the_report_and_the_card(pame, run, ca
 
     train_on(run)
     assert "is of other weights than run has now" in pame("report", run, fails=True)
+    for command in (
+        ("score", run),
+        ("score", run / "test/shuffled-personality"),
+        ("judge", run, "--model", "unused"),
+        ("survey", "export", "copy", run, "--out", "sheets"),
+    ):
+        assert "of other weights than its run has now" in pame(*command, fails=True)
+    assert pame("score", run / "test/replies.jsonl") == pame("score", "copy")
     pame("evaluate", run, "--split", "valid")
     text = (run / "model/README.md").read_text()
     assert f"{old:.2f}" not in text
@@ -176,6 +184,7 @@ def test_ablate_evaluates_again_what_no_longer_matches(pame, corpus, base, monke
                 "table",
                 "trainer.max_steps=1",
                 QUICK,
+                "data.cut_long_turns=true",
             )
         return done
 
@@ -186,5 +195,9 @@ def test_ablate_evaluates_again_what_no_longer_matches(pame, corpus, base, monke
     assert evaluations() == ["shuffled-personality"]
     train_on(run)
     assert {"shuffled-personality", "test"} <= {*evaluations()}
-    write_dialogues(corpus / "test.jsonl", reworded(random_dialogues(3, 6)))
-    assert {"shuffled-personality", "test"} <= {*evaluations()}
+    first, *others = random_dialogues(3, 6)
+    for emotion in ("joy", "fear"):  # other words, and then only another label
+        long = replace(first.turns[0], text="far " * 200, emotion=emotion)
+        write_dialogues(corpus / "test.jsonl", [replace(first, turns=(long, *first.turns[1:])), *others])
+        assert {"shuffled-personality", "test"} <= {*evaluations()}
+    assert evaluations() == []

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from pame.errors import UserError
+from pame.evaluation.systems import read_system
 from pame.io.replies import read_replies
 
 PIECES = [
@@ -149,10 +150,9 @@ def test_a_run_or_its_split_stands_for_its_file(tmp_path):
     (tmp_path / "valid").mkdir()
     turns = [{"speaker": "Ana", "text": "Hello."}]
     (tmp_path / "valid/replies.jsonl").write_text(json.dumps({"reply": "Hi", "context": turns}))
-    assert read_replies(tmp_path, "valid")[0].context == (("Ana", "Hello."),)
-    assert read_replies(tmp_path / "valid")[0].text == "Hi"
+    assert read_system(tmp_path / "valid")[0].context == (("Ana", "Hello."),)
     with pytest.raises(UserError, match="pame evaluate"):
-        read_replies(tmp_path)
+        read_system(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -190,7 +190,7 @@ def test_a_folder_of_seeds_and_a_baseline_are_told_apart(tmp_path):
     (tmp_path / "test").mkdir()
     (tmp_path / "test/metrics.json").touch()
     with pytest.raises(UserError, match="baseline writes none"):
-        read_replies(tmp_path)
+        read_system(tmp_path)
     (tmp_path / "seed-0").mkdir()
     with pytest.raises(UserError, match=r"such as .*seed-0"):
-        read_replies(tmp_path)
+        read_system(tmp_path)

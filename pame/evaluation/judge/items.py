@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pame.errors import UserError
-from pame.io.replies import Context, SystemReply, read_replies, some_ids
+from pame.evaluation.systems import read_system
+from pame.io.replies import Context, SystemReply, some_ids
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Item:
 
 
 def read_items(paths: Sequence[Path]) -> list[Item]:
-    systems = [{reply.id: reply for reply in read_replies(path)} for path in paths]
+    systems = [{reply.id: reply for reply in read_system(path)} for path in paths]
     if len(systems) == 2:
         _check_ids(paths, *systems)
         _check_contexts(*systems)

@@ -7,8 +7,9 @@ from pathlib import Path
 from pame.dialogue import SPLITS
 from pame.errors import UserError
 from pame.evaluation.survey.wording import letters
+from pame.evaluation.systems import read_system
 from pame.io.paths import with_home
-from pame.io.replies import Context, SystemReply, read_replies, some_ids
+from pame.io.replies import Context, SystemReply, some_ids
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def name_systems(arguments: Sequence[str]) -> dict[str, Path]:
 
 def read_items(systems: Mapping[str, Path]) -> list[Item]:
     """In the order of their ids, so that the order of a file's lines does not matter."""
-    by_id = {name: {reply.id: reply for reply in read_replies(path)} for name, path in systems.items()}
+    by_id = {name: {reply.id: reply for reply in read_system(path)} for name, path in systems.items()}
     first, *others = systems
     for other in others:
         lacks = [
