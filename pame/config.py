@@ -375,6 +375,8 @@ def _check_keys(source: str, settings: object, known: Mapping[str, Any], prefix:
             raise UserError(f"{source}: unknown key '{name}'. {suggest(name, _known_keys(name))}")
         if isinstance(known[key], dict):
             _check_keys(source, value, known[key], f"{prefix}{key}.")
+        elif isinstance(known[key], list) and not isinstance(value, list | tuple):
+            raise UserError(f"{source}: {prefix}{key} takes a list in square brackets, as in [{value}].")
 
 
 def _known_keys(misspelt: str) -> list[str]:

@@ -35,8 +35,9 @@ class Layout:
         fields = _folded(where, given if _as_list(given) is None else {"turns": given})
         self._name_id(where, fields)
         if (key := self.list_key(fields)) is None:
-            if not (fields.get("turns") is None or _as_list(fields["turns"]) == []):
-                raise UserError(f"{where}: 'turns' must be a list, in square brackets.")
+            for key in (*self.own_keys, *LIST_KEYS):
+                if fields.get(key) is not None and _as_list(fields[key]) is None:
+                    raise UserError(f"{where}: {key!r} must be a list, in square brackets.")
             return fields, []
         items = _as_list(fields.pop(key)) or ()
         places = [f"{where}, turn {number}" for number in range(1, len(items) + 1)]

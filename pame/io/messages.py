@@ -59,6 +59,7 @@ def from_messages(
                 f"{at}: the role is {written!r:.40}. Write user, assistant or system. If roles are speakers' "
                 "names, give data.columns.speaker and data.columns.text their keys, and set data.replies_by."
             )
+        has_content = not turn.keys().isdisjoint(CONTENT_KEYS)
         text = "" if role == TOOL else _read_content(at, turn, fields, ignored)
         if _pop(turn, ("tool_calls", "function_call")) or role == TOOL:
             ignored.add(NO_TOOLS)
@@ -66,7 +67,9 @@ def from_messages(
                 continue
         if role != SYSTEM:
             name = turn.pop("name", None) if role == USER else None
-            turn |= {"speaker": name or role, "text": text, "keep_lines": True}
+            turn |= {"speaker": name if name and fold_key(name) != ASSISTANT else role, "keep_lines": True}
+            if text or has_content:  # or another key may hold it
+                turn["text"] = text
             turns.append((at, _with_annotation(turn, emotion if role in (SEEKER, USER) else None)))
         elif turns:
             ignored.add(NO_LATER_SYSTEM)

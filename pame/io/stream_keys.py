@@ -48,6 +48,7 @@ def _suffix(value: object) -> str:
 
 def _is_array(value: object) -> bool:
     while isinstance(value, list | tuple) and value:
-        if isinstance(value := value[0], Real):
+        if any(isinstance(item, Real) for item in value):
             return True
+        value = value[0]
     return hasattr(value, "__array__") and not isinstance(value, Real | str)

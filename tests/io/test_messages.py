@@ -240,3 +240,23 @@ def test_an_export_as_messages_needs_an_assistant_and_keeps_labels_and_media(pam
     [dialogue] = read(*parse_lines(pame(*export, "data.replies_by=b")))
     first = Turn("A", "Hi", "joy", Media(tmp_path / "a.png"))
     assert dialogue.turns == (first, Turn("assistant", "Ho"), Turn("C", "No"))
+
+
+@pytest.mark.parametrize(
+    ("messages", "cause"),
+    [
+        (json.dumps([ASK]), "'messages' must be a list"),
+        ([{"role": "user", "said": "Hi"}], "no text, but 'said'.*data.columns.text"),
+        ([ASK | {"features": {"pulse": [None, 2]}}], "features.pulse: it holds null"),
+    ],
+)
+def test_a_misshapen_chat_is_refused_with_the_cause(tmp_path, messages, cause):
+    write_lines(path := tmp_path / "a.jsonl", [{"messages": messages}])
+    with pytest.raises(UserError, match=cause):
+        list(stream_dialogues(path, ColumnsConfig()))
+
+
+def test_a_user_whose_name_is_assistant_does_not_reply(tmp_path):
+    write_lines(path := tmp_path / "a.jsonl", [{"messages": [ASK | {"name": "Assistant"}]}])
+    [dialogue] = stream_dialogues(path, ColumnsConfig())
+    assert dialogue.turns[0].speaker == "user"

@@ -47,6 +47,7 @@ def test_the_default_and_paper_recipes():
         (["trainer.val_check_interval=500"], "an epoch has 9 steps"),
         (["seed=abc"], "seed"),
         (["data=3"], "data holds keys"),
+        (["model.without_streams=audio"], "takes a list in square brackets, as in [audio]"),
         (["trainer=3"], "trainer holds keys"),
         (["data.batch_size=0"], "data.batch_size is 0, and must be at least 1"),
         (["decode.top_p=8"], "from 0 to 1"),
