@@ -90,6 +90,7 @@ class ModelConfig:
     system_prompt: str | None = None
     control_dropout: float = 0.25
     emotion_encoder: str | None = None
+    encoder_depth: float = 1.0
     encoder_frozen: float = 0.0
     blocks: int = 24
     positions: int | None = None
@@ -238,7 +239,7 @@ _RANGES = {
         optim.emotion_weight wandb.samples slurm.gpus slurm.max_requeues decode.top_k
         decode.no_repeat_ngram_size optim.encoder_lr""",
     (0, 1): """data.valid_share data.test_share model.text_depth model.dropout model.picture_dropout
-        optim.warmup decode.top_p model.control_dropout decode.emotion_threshold model.encoder_frozen
+        optim.warmup decode.top_p model.control_dropout decode.emotion_threshold model.encoder_frozen model.encoder_depth
         model.stream_dropout""",
     (0.01, 100): "decode.temperature decode.repetition_penalty",
     (-10, 10): "decode.length_penalty",

@@ -1,8 +1,9 @@
-# `emotion` with `cpu`: only the upper half of the encoder learns.
+# `emotion` with `cpu`: of the encoder's 24 layers, 12 are frozen, 9 learn and the top 3 are dropped.
 model:
-  encoder_frozen: 0.5
+  encoder_depth: 0.875
+  encoder_frozen: 0.55
 optim:
-  encoder_lr: 4.0e-5
+  encoder_lr: 3.0e-5
 finetune:
   trainer:
     max_epochs: 2

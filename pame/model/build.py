@@ -63,7 +63,7 @@ def from_parent(
     """The parent's weights under new settings and labels. A label in both sets keeps what it has learnt."""
     old = parent.network
     old.generator.set_dropout(settings.dropout)
-    same_encoder = settings.emotion_encoder == old.settings.emotion_encoder
+    same_encoder = has_same_encoder(parent, settings)
     text_encoder, turn_tokenizer = _emotion_encoder(
         settings, names_are_people, parent if same_encoder else None
     )
@@ -102,6 +102,19 @@ def measure_text_states(network: Network, batch: Batch) -> None:
     trunk = batch.tokens[~batch.tokens.in_branch]
     _, text = network.read_text(trunk, network.context(batch, batch.label, use_cache=False))
     network.fusion.standardise.measure(text[trunk.is_text].float())
+
+
+@torch.no_grad()
+def measure_turn_states(network: Network, batch: Batch) -> None:
+    """The same for the emotion encoder's."""
+    if (encoder := network.emotion_encoder) and batch.turn_tokens:
+        encoder.standardise.measure(encoder.turn_means(batch.turn_tokens))
+
+
+def has_same_encoder(parent: Bundle, settings: ModelConfig) -> bool:
+    old = parent.network.settings
+    same_depth = not old.emotion_encoder or old.encoder_depth == settings.encoder_depth
+    return old.emotion_encoder == settings.emotion_encoder and same_depth
 
 
 def read_plain(generator: Backbone, texts: Sequence[Sequence[int]]) -> list[Tensor]:
@@ -144,6 +157,8 @@ def _emotion_encoder(
         encoder = parent.network.emotion_encoder.text
         tokenizer = replace(parent.turn_tokenizer, names_speakers=names_are_people)
     else:
-        encoder, tokenizer = load_text_encoder(settings.emotion_encoder, names_are_people)
+        encoder, tokenizer = load_text_encoder(
+            settings.emotion_encoder, names_are_people, settings.encoder_depth
+        )
     encoder.freeze(settings.encoder_frozen)
     return encoder, tokenizer

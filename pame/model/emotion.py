@@ -11,6 +11,10 @@ from pame.model.backbones.base import Shape
 from pame.model.backbones.text_encoder import TextEncoder
 from pame.model.fusion import CrossAttention
 from pame.model.refine import Refined
+from pame.model.standardiser import Standardiser
+
+# Adam moves each of the head's weights by about the rate, so a wider input is scaled down.
+FULL_SCALE_WIDTH = 128
 
 
 class EmotionHead(nn.Module):
@@ -31,15 +35,21 @@ class EmotionEncoder(nn.Module):
     def __init__(self, text: TextEncoder, shape: Shape) -> None:
         super().__init__()
         self.text, self.cross_attention = text, CrossAttention(shape, text.hidden_size)
+        self.standardise = Standardiser(2 * text.hidden_size)
+        self.scale = min(1, (FULL_SCALE_WIDTH / text.hidden_size) ** 0.5)
         for parameter in self.cross_attention.output.parameters():
             nn.init.zeros_(parameter)  # so that it starts by adding nothing
 
     def forward(self, tokens: TurnTokens, streams: Sequence[Refined]) -> Tensor:
         """[turns, 2 * hidden size]."""
-        states = pool_turns(self.text(tokens), tokens.turn, tokens.is_scored)
+        states = self.scale * self.standardise(self.turn_means(tokens))
         scene, halves = self.cross_attention.scene(streams, len(states)), states.view(2 * len(states), -1)
         turn = torch.arange(len(halves), device=states.device) // 2
         return states + self.cross_attention(halves, scene, turn).view_as(states)
+
+    def turn_means(self, tokens: TurnTokens) -> Tensor:
+        """They differ little between turns, so unstandardised they would take epochs to learn from."""
+        return pool_turns(self.text(tokens), tokens.turn, tokens.is_scored).chunk(2, dim=1)[0]
 
 
 def pool_turns(states: Tensor, turn: Tensor, is_text: Tensor) -> Tensor:

@@ -152,7 +152,8 @@ class Network(nn.Module):
     def own_parts(self) -> list[nn.Module]:
         """All but the pretrained models."""
         parts = [part for part in self.children() if part not in (self.generator, self.emotion_encoder)]
-        return [*parts, self.emotion_encoder.cross_attention] if self.emotion_encoder else parts
+        encoder = self.emotion_encoder
+        return [*parts, encoder.cross_attention, encoder.standardise] if encoder else parts
 
     def _turn_states(self, batch: Batch, context: Context, fused: Tensor | None, tokens: Tokens) -> Tensor:
         if self.emotion_encoder:

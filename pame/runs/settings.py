@@ -31,7 +31,7 @@ from pame.runs.saved_model import read_manifest, read_senses
 _RECIPE_KEYS = ("backend", "encoder", "frames", "grid")
 _FIXED = ("model.", "optim.", "run.", "checkpoint.", "hardware.", "wandb.", "slurm.", "extra.", "init_from")
 _FIXED_VISION = ("vision.backend", "vision.frames", "vision.grid", "audio.segments")
-_PASSED_ON = ("visual_width", "system_prompt", "emotion_encoder", "encoder_frozen")
+_PASSED_ON = ("visual_width", "system_prompt", "emotion_encoder", "encoder_depth", "encoder_frozen")
 _SWITCHES = ("personality", "vision", "control_mask", "residual")
 
 log = logging.getLogger(__name__)

@@ -144,11 +144,7 @@ def _prepare(
             not corpus.one_party_replies, parent.habits if parent else bundle.habits
         )
     data = DialogueDataModule(corpus, splits, streams, bundle.encoder, config, hindsight, bundle.labels_only)
-    if parent is None or parent.network.text_depth != bundle.network.text_depth:
-        with curing_out_of_memory(SMALLER_MODEL):  # on the device, as a CPU would take long over a large base
-            batch = collate(_measured(data.trees["train"], bundle)).to(device := trainer.strategy.root_device)
-            build.measure_text_states(bundle.network.to(device), batch)
-            bundle.network.cpu()
+    _measure_states(bundle, parent, data.trees["train"], trainer.strategy.root_device)
     for name in senses.widths.keys() - (parent.senses.kept_by(senses) if parent else set()):
         bundle.network.refine_encoder(name).standardise.measure(
             streams["train"][name].sample(), name in senses.own
@@ -190,6 +186,19 @@ def _fitting(
         else:
             fit_turns(encoder, dialogues, f"The {split} split", cuts)
     return fitted
+
+
+@curing_out_of_memory(SMALLER_MODEL)
+def _measure_states(
+    bundle: Bundle, parent: Bundle | None, trees: Sequence[Tree], device: torch.device
+) -> None:
+    """On the device, as a CPU would take long over a large base."""
+    network = bundle.network
+    if parent is None or parent.network.text_depth != network.text_depth:
+        build.measure_text_states(network.to(device), collate(_measured(trees, bundle)).to(device))
+    if network.emotion_encoder and not (parent and build.has_same_encoder(parent, network.settings)):
+        build.measure_turn_states(network.to(device), collate(trees[:MEASURED_TREES]).to(device))
+    network.cpu()
 
 
 def _measured(trees: Sequence[Tree], bundle: Bundle) -> Sequence[Tree]:

@@ -92,7 +92,12 @@ def test_a_reply_is_written_under_the_encoders_emotion(pame, emotion, base, corp
 
 
 def test_it_resumes_exactly_and_leaves_frozen_layers_alone(emotion, encoder, monkeypatch):
-    settings = ["model.encoder_frozen=0.5", "trainer.max_epochs=2", "checkpoint.every_steps=1"]
+    settings = [
+        "model.encoder_frozen=0.5",
+        "model.encoder_depth=1",
+        "trainer.max_epochs=2",
+        "checkpoint.every_steps=1",
+    ]
     emotion(*settings, "run.dir=unbroken")
     with monkeypatch.context() as patch:
         before_step(patch, 4, crash)
@@ -124,7 +129,7 @@ def test_the_recipes_combine_in_any_order():
         asdict(training_config("finetune", "meld", names, ["init_from=null"])) for names in orders
     )
     assert all(other == first for other in others)
-    assert (first["model"]["chat_template"], first["model"]["encoder_frozen"]) == (True, 0.5)
+    assert (first["model"]["chat_template"], first["model"]["encoder_frozen"]) == (True, 0.55)
 
 
 def test_lone_turns_need_no_reply_weight_and_a_corpus_needs_labels(pame, finetune, emotion, corpus):

@@ -52,36 +52,47 @@ class TextEncoder(nn.Module):
         speed_up(model)
 
     def forward(self, tokens: TurnTokens) -> Tensor:
-        """[tokens, hidden size]."""
+        """[tokens, 2 * hidden size]: the states at three quarters of its depth, and the last."""
         windows = tokens.turn.tensor_split((tokens.position == 0).nonzero()[1:, 0].cpu())
-        return (
-            self.model(
-                input_ids=tokens.id[None],
-                position_ids=tokens.position[None] + self.first_position,
-                turn_masks=[turn[:, None] >= turn for turn in windows],
-            )
-            .last_hidden_state[0]
-            .float()
+        output = self.model(
+            input_ids=tokens.id[None],
+            position_ids=tokens.position[None] + self.first_position,
+            turn_masks=[turn[:, None] >= turn for turn in windows],
+            output_hidden_states=True,
         )
+        inner = output.hidden_states[3 * len(output.hidden_states) // 4]
+        return torch.cat([inner[0].float(), output.last_hidden_state[0].float()], dim=1)
 
     def freeze(self, share: float) -> None:
         """The embeddings, and that share of the layers from the bottom."""
-        depth = self.model.config.num_hidden_layers
-        layers = next(m for m in self.model.modules() if isinstance(m, nn.ModuleList) and len(m) == depth)
+        layers = _layers(self.model)
         self.model.requires_grad_(share < 1)
-        for part in (self.model.embeddings, *layers[: round(share * depth)]) if share else ():
+        for part in (self.model.embeddings, *layers[: round(share * len(layers))]) if share else ():
             part.requires_grad_(False)
 
     def checkpoint_activations(self) -> None:
         self.model.activation_checkpointing_enable(activation_checkpointing_kwargs={"use_reentrant": False})
 
 
-def load_text_encoder(name: str, names_speakers: bool) -> tuple[TextEncoder, TurnTokenizer]:
+def _layers(model: Any) -> nn.ModuleList:
+    lists = (part for part in model.modules() if isinstance(part, nn.ModuleList))
+    return next((part for part in lists if len(part) == model.config.num_hidden_layers), nn.ModuleList())
+
+
+def _keep_lower_layers(model: Any, share: float) -> None:
+    if layers := _layers(model):
+        del layers[max(1, round(share * len(layers))) :]
+        if kinds := getattr(model.config, "layer_types", None):
+            model.config.layer_types = kinds[: len(layers)]
+        model.config.num_hidden_layers = len(layers)
+
+
+def load_text_encoder(name: str, names_speakers: bool, depth: float = 1) -> tuple[TextEncoder, TurnTokenizer]:
     with loading("emotion encoder", name, _CURE) as source:
         stock = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         if None in (marks := (stock.cls_token_id, stock.sep_token_id)):
             raise ValueError("its tokenizer has no class token or separator")
-        model = load_model(AutoModel, source)
+        _keep_lower_layers(model := load_model(AutoModel, source), depth)
         ids = [marks[0], *stock.encode("so far so good", add_special_tokens=False), marks[1]]
         with torch.no_grad():
             expected = model.eval()(torch.tensor([ids])).last_hidden_state[0]
@@ -90,7 +101,7 @@ def load_text_encoder(name: str, names_speakers: bool) -> tuple[TextEncoder, Tur
             positions = min(model.config.max_position_embeddings - encoder.first_position, MOST_POSITIONS)
             tokenizer = TurnTokenizer(stock.backend_tokenizer, *marks, positions, names_speakers)
             rows: list[np.ndarray] = [tokenizer.rows([ids[::-1]]), tokenizer.rows([ids, ids[::-1]])]
-            found = encoder(TurnTokens.join(rows))[len(ids) : 2 * len(ids)]
+            found = encoder(TurnTokens.join(rows))[len(ids) : 2 * len(ids), encoder.hidden_size :]
     if not (found - expected).norm() <= TOLERANCE * expected.norm():
         raise UserError(f"model.emotion_encoder: '{name}' cannot be kept from seeing later turns. {_CURE}")
     return encoder, tokenizer
