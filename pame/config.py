@@ -239,8 +239,8 @@ _RANGES = {
         optim.emotion_weight wandb.samples slurm.gpus slurm.max_requeues decode.top_k
         decode.no_repeat_ngram_size optim.encoder_lr""",
     (0, 1): """data.valid_share data.test_share model.text_depth model.dropout model.picture_dropout
-        optim.warmup decode.top_p model.control_dropout decode.emotion_threshold model.encoder_frozen model.encoder_depth
-        model.stream_dropout""",
+        optim.warmup decode.top_p model.control_dropout decode.emotion_threshold model.encoder_frozen
+        model.stream_dropout model.encoder_depth""",
     (0.01, 100): "decode.temperature decode.repetition_penalty",
     (-10, 10): "decode.length_penalty",
     (1, 64): "vision.frames decode.num_beams audio.segments",

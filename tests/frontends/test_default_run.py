@@ -34,7 +34,7 @@ def runs(pame, base, caplog):
 def test_chat_takes_and_names_the_newest_finished_run(pame, runs, monkeypatch, caplog):
     monkeypatch.setattr(sys, "stdin", io.StringIO("red cat\n"))
     expected = Responder.load("checkpoints/middle").conversation(seed=3).say("red cat").text
-    assert pame("chat", "seed=3") == f"{expected}\n"
+    assert pame("chat", "seed=3") == " ".join(expected.split()) + "\n"
     assert "checkpoints/middle, the newest finished run" in caplog.text
 
 
