@@ -1,4 +1,4 @@
-"""The emotion head (Eq. 4): a linear classifier on the mean and the last of each turn's states."""
+"""The emotion head (Eq. 4): a linear classifier on each turn's pooled states."""
 
 from collections.abc import Sequence
 
@@ -53,7 +53,7 @@ class EmotionEncoder(nn.Module):
 
 
 def pool_turns(states: Tensor, turn: Tensor, is_text: Tensor) -> Tensor:
-    """[tokens, hidden size] -> [turns, 2 * hidden size]."""
+    """[tokens, hidden size] -> [turns, 2 * hidden size]: the mean and the last."""
     states, member = states[is_text], one_hot(turn[is_text]).T
     counts = member.sum(1)
     # A product, because a scattered sum has no fixed order on a GPU.

@@ -52,7 +52,7 @@ def announce(config: Config, bundle: Bundle, data: DialogueDataModule, trainer: 
     minutes = epochs * cpu_seconds_an_epoch(network, trees, trainer.precision) / 60
     minutes /= ranks.world_size()
     duration = f"{minutes / 60:.1f} hours" if minutes > 90 else f"{math.ceil(minutes)} min"
-    if config.model.blocks >= ModelConfig.blocks and minutes > 60:
+    if config.model.blocks >= ModelConfig.blocks and (minutes > 60 or not network.generator.origin):
         log.warning(
             "Warning: this recipe is meant for a GPU, and will take about %s on this CPU. "
             "CONFIG=cpu (or `-c cpu`) takes at most about an hour on two cores.",

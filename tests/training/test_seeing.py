@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from pame.config import flatten
 from pame.runs.saved_model import load_bundle
 from support.files import read_lines, write_lines
 from support.made_up import random_dialogues, small, write_corpus
@@ -73,8 +74,8 @@ def test_iemocap_sees_the_speakers_half_and_scores_scripts_apart(pame, base, vit
     for path in root.glob("Session5/dialog/*/*script*.txt"):
         path.unlink()
     alone = figures(pame)
-    assert whole["improvised"] == pytest.approx(alone.pop("improvised"), rel=1e-5)
-    assert whole["improvised"] == pytest.approx(alone, rel=1e-5)
+    assert flatten(whole["improvised"]) == pytest.approx(flatten(alone.pop("improvised")), rel=1e-5)
+    assert flatten(whole["improvised"]) == pytest.approx(flatten(alone), rel=1e-5)
     assert (whole["replies"], whole["scripted"]["replies"], whole["improvised"]["replies"]) == (36, 18, 18)
 
 
