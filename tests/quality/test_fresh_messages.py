@@ -72,9 +72,10 @@ def test_opposite_types_get_different_replies(said):
 
 
 def test_a_given_emotion_settles_what_kind_of_news_it_is(responder):
+    names = ("joy", "sadness") if "joy" in responder.emotions else ("joyful", "sad")
     hits = [
         heard == kind
-        for emotion, kind in (("joyful", "good"), ("sad", "bad"))
+        for emotion, kind in zip(names, ("good", "bad"), strict=True)
         for heard in news_of(answer(responder, MESSAGES["either"], emotion=emotion))
     ]
     assert percent("suits the emotion", hits) >= 75
