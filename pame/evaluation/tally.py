@@ -63,8 +63,10 @@ class Tally:
 
     def calibration(self) -> tuple[float, float]:
         """The temperature that fits the labels best, and their loss under it. Few labels move it little."""
-        if not (self.margins and math.isfinite(self._emotion_loss(1))):
-            return 1.0, self._emotion_loss(1) if self.margins else 0.0
+        if not self.margins:
+            return 1.0, 0.0
+        if not math.isfinite(loss := self._emotion_loss(1)):
+            return 1.0, loss
 
         def cost(log: float) -> float:
             return len(self.margins) * self._emotion_loss(math.exp(log)) + (log / PRIOR) ** 2 / 2
