@@ -50,8 +50,12 @@ class Hindsight:
         speaker_types = before.speaker_types or any(labels.personality for labels in self.labels.values())
         return ChatHabits(names_speakers, sorted({*before.intents, *self.intents}), speaker_types)
 
+    def of(self, branch: Branch) -> Controls:
+        return self.labels[branch.dialogue.id, branch.answers + 1]
+
     def __call__(self, branch: Branch) -> Controls:
-        labels, share = self.labels[branch.dialogue.id, branch.answers + 1], self.settings.control_dropout
+        """Those that training shows."""
+        labels, share = self.of(branch), self.settings.control_dropout
         rng = random.Random(f"{self.seed}:{branch.id}")
         if rng.random() < ALL_DROPPED * share:
             return Controls()

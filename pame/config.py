@@ -139,6 +139,7 @@ class OptimConfig:
     decay: bool = True
     reply_weight: float = 1.0
     emotion_weight: float = 0.5
+    control_emphasis: float = 0.0
     patience: int | None = None
 
 
@@ -237,7 +238,7 @@ _RANGES = {
         slurm.nodes slurm.cpus data.test_dialogues model.lora_rank decode.min_steps""",
     (0, math.inf): """optim.lr optim.word_lr optim.new_lr optim.weight_decay optim.reply_weight
         optim.emotion_weight wandb.samples slurm.gpus slurm.max_requeues decode.top_k
-        decode.no_repeat_ngram_size optim.encoder_lr""",
+        decode.no_repeat_ngram_size optim.encoder_lr optim.control_emphasis""",
     (0, 1): """data.valid_share data.test_share model.text_depth model.dropout model.picture_dropout
         optim.warmup decode.top_p model.control_dropout decode.emotion_threshold model.encoder_frozen
         model.stream_dropout model.encoder_depth""",

@@ -71,11 +71,11 @@ def from_parent(
     network = Network(old.generator, settings, labels, senses.widths, text_encoder).eval()
     afresh = ["generator.", "emotion_encoder.text."]
     if not same_encoder:
-        afresh += ["emotion_encoder.", "emotion_head."]
+        afresh += ["emotion_encoder.", "emotion_head.", "shortcuts."]
     for name in sorted(parent.senses.widths.keys() - kept):
         change = f"another {name} encoder" if name in senses.recipes else f"another width of '{name}'"
         log.warning("The parent run had %s, so the refine encoder starts afresh.", change)
-        afresh.append("refine." if name == VISION else f"streams.of_{name}.")
+        afresh += ["refine."] if name == VISION else [f"streams.of_{name}.", f"shortcuts.of_{name}."]
     if settings.visual_width != old.settings.visual_width:
         afresh.append("refine.")
     state = {name: tensor for name, tensor in old.state_dict().items() if not name.startswith(tuple(afresh))}

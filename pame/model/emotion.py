@@ -29,6 +29,23 @@ class EmotionHead(nn.Module):
         return linear(self.dropout(turn_states), self.weight, self.bias).float()
 
 
+class Shortcut(nn.Module):
+    """From the mean of a turn's vectors straight to what the head reads.
+
+    By way of attention alone, a small model gets far less from a voice than a linear probe does.
+    """
+
+    def __init__(self, width: int, hidden_size: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(2 * hidden_size, width))
+        self.scale = min(1, (FULL_SCALE_WIDTH / width) ** 0.5) * min(1, FULL_SCALE_WIDTH / hidden_size)
+
+    def forward(self, stream: Refined, standardise: Standardiser) -> Tensor:
+        """[turns, 2 * hidden size], and zero for a turn without the stream."""
+        shares = stream.visible / stream.visible.sum(1, keepdim=True).clamp(min=1)
+        return linear(self.scale * shares @ standardise(stream.features), self.weight)
+
+
 class EmotionEncoder(nn.Module):
     """Gives the head each turn's states from a text encoder, and from the turn's streams."""
 

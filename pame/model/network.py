@@ -23,8 +23,9 @@ from pame.encoding.tokens import NONE, Role, Tokens
 from pame.model.attention import TreeAttention
 from pame.model.backbones.base import Backbone
 from pame.model.backbones.text_encoder import TextEncoder
+from pame.model.backbones.vocabulary import Offsets
 from pame.model.control_embeddings import ControlEmbeddings
-from pame.model.emotion import EmotionEncoder, EmotionHead, pool_turns
+from pame.model.emotion import EmotionEncoder, EmotionHead, Shortcut, pool_turns
 from pame.model.fusion import FusionEncoder, Scene
 from pame.model.refine import Refined, RefineEncoder
 from pame.model.residual import Residual
@@ -84,16 +85,18 @@ class Network(nn.Module):
         self.streams = nn.ModuleDict({f"of_{name}": RefineEncoder(shape, others[name]) for name in others})
         self.fusion = FusionEncoder(shape, text_size, settings.dropout)
         self.emotion_encoder = text_encoder and EmotionEncoder(text_encoder, shape)
+        # Pictures have none, as they take the paper's way.
+        self.shortcuts = nn.ModuleDict({f"of_{n}": Shortcut(others[n], self.hidden_size) for n in others})
         self.emotion_head = EmotionHead(self.hidden_size, len(labels), settings.dropout)
         self.residual = Residual(text_size) if is_papers else None
 
-    def forward(self, batch: Batch) -> Output:
+    def forward(self, batch: Batch, offsets: Offsets | None = None) -> Output:
         context = self.context(batch, batch.label, use_cache=False)
         losses, fused = batch.type_chances.new_zeros(0), None
         if batch.branches or not self.emotion_encoder:
             last, fused = self.read(batch.tokens, context)
         if batch.branches and fused is not None:
-            losses = self._token_losses(last, fused, batch.tokens)
+            losses = self._token_losses(last, fused, batch.tokens, offsets)
         turn_states = self._turn_states(batch, context, fused, batch.tokens)
         return Output(losses, self.emotion_head(turn_states), turn_states)
 
@@ -157,15 +160,24 @@ class Network(nn.Module):
 
     def _turn_states(self, batch: Batch, context: Context, fused: Tensor | None, tokens: Tokens) -> Tensor:
         if self.emotion_encoder:
-            return self.emotion_encoder(batch.turn_tokens, context.streams())
-        assert fused is not None
-        return pool_turns(fused, tokens.turn, tokens.role == Role.TRUNK_TEXT)
+            states = self.emotion_encoder(batch.turn_tokens, context.streams())
+        else:
+            assert fused is not None
+            states = pool_turns(fused, tokens.turn, tokens.role == Role.TRUNK_TEXT)
+        for stream in context.streams():
+            if (key := f"of_{stream.name}") in self.shortcuts:
+                standardise = self.refine_encoder(stream.name).standardise
+                states = states + self.shortcuts[key](stream, standardise)[-len(states) :]
+        return states
 
-    def _token_losses(self, last: Tensor, fused: Tensor, tokens: Tokens) -> Tensor:
+    def _token_losses(
+        self, last: Tensor, fused: Tensor, tokens: Tokens, offsets: Offsets | None = None
+    ) -> Tensor:
         predicts = tokens.target != NONE
         states, targets = self._joined(last[predicts], fused[predicts]), tokens.target[predicts]
-        rows = max(1, len(targets)) if torch.is_grad_enabled() else LOGIT_ROWS
-        parts = zip(states.split(rows), targets.split(rows), strict=True)
+        if offsets or torch.is_grad_enabled():
+            return self.generator.token_losses(states, targets, offsets)
+        parts = zip(states.split(LOGIT_ROWS), targets.split(LOGIT_ROWS), strict=True)
         return torch.cat([self.generator.token_losses(*part) for part in parts])
 
     def _joined(self, last: Tensor, fused: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ class Refined(NamedTuple):
     name: str
     states: Tensor  # [P * V, W]
     visible: Tensor  # [N, P * V]: which are each turn's
+    features: Tensor  # [P * V, F], before they were refined
 
 
 class RefineEncoder(nn.Module):
@@ -47,4 +48,5 @@ class RefineEncoder(nn.Module):
             name,
             states.flatten(0, 1),
             visible if stream.is_real is None else visible & stream.is_real.flatten(),
+            stream.vectors.flatten(0, 1),
         )

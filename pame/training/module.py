@@ -21,6 +21,7 @@ from pame.model.bundle import Bundle
 from pame.model.network import Output, emotion_losses
 from pame.runs.metrics_csv import VALID_LOSS
 from pame.runs.saved_model import save_bundle, save_weights
+from pame.training.emphasis import Emphasis
 from pame.training.stepping import SteppingModule
 
 LOSSES = ("reply_loss", "emotion_loss")
@@ -47,6 +48,7 @@ class TrainingModule(SteppingModule):
         if config.hardware.compile:
             self.network.generator.compile_layers()
         self.samples: Sequence[Tree] = ()  # answered after each validation, for W&B
+        self.emphasis: Emphasis | None = None
         self._tally = Tally()
         self._validated: list[LabelEntry] = []
 
@@ -58,7 +60,7 @@ class TrainingModule(SteppingModule):
         }
 
     def micro_batch_losses(self, batch: Batch, step: Step) -> dict[str, Tensor]:
-        return self.losses(batch, self.network(batch), step)
+        return self.losses(batch, self.network(batch, self.emphasis(batch) if self.emphasis else None), step)
 
     def rated_parameters(self) -> list[tuple[float, nn.Parameter]]:
         settings, generator = self.config.optim, self.network.generator
@@ -93,7 +95,8 @@ class TrainingModule(SteppingModule):
         figures = {name: value for name in VALID_FIGURES if (value := scored.get(name)) is not None}
         losses = {name: figures.get(name, 0) for name in LOSSES}
         self.bundle.temperature, calibrated = tally.calibration()
-        if self.network.emotion_encoder:  # it grows overconfident long before it stops improving
+        if self.network.emotion_encoder or self.bundle.labels_only:
+            # Such a head grows overconfident long before it stops improving.
             losses["emotion_loss"] = calibrated
         self.report(self.weigh(losses), figures)
 

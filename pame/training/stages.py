@@ -42,6 +42,7 @@ from pame.runs.run import Run
 from pame.runs.saved_model import load_bundle
 from pame.runs.settings import place_run, training_config
 from pame.training.announce import announce
+from pame.training.emphasis import Emphasis
 from pame.training.fitting import Job, Prepared, fit
 from pame.training.module import COLUMNS, TrainingModule
 
@@ -157,6 +158,9 @@ def _prepare(
     if changed := sorted(stored ^ bundle.network.state_dict().keys()):
         raise UserError(f"{module_class.__name__} changes network.{changed[0]}. Put new parts on `self`.")
     module.samples = data.samples(config.wandb.samples)
+    if hindsight and (strength := config.optim.control_emphasis):
+        vocab_size = bundle.network.generator.shape.vocab_size
+        module.emphasis = Emphasis(data.trees["train"], hindsight, vocab_size, strength)
 
     def note_data() -> None:
         record_training(run, corpus, config.init_from)

@@ -7,6 +7,8 @@ from torch.nn.functional import cross_entropy, linear
 from pame import cpu
 from pame.cpu import Dropout, project
 from pame.model.backbones.vocabulary import vocabulary_losses
+from support.families import chat_bundle, chats, save_family, shake
+from support.made_up import batch_of
 
 
 @pytest.mark.parametrize("rows", [0, 1, 37])
@@ -46,3 +48,18 @@ def test_the_inference_product_does_without_the_private_operator(monkeypatch):
     states, weight = torch.randn(5, 8), torch.randn(3, 8)
     with torch.inference_mode():
         assert project(states, weight).equal(linear(states, weight))
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2"])  # the second's layers are transposed
+def test_the_adapters_and_their_gradients_are_pefts(tmp_path, family):
+    bundle = shake(chat_bundle(save_family(tmp_path, family), lora_rank=2))
+    batch, trained = batch_of(bundle, chats(0, 2)), bundle.network.generator.parameters()
+    trained, results = [parameter for parameter in trained if parameter.requires_grad], []
+    for _ in range(2):
+        losses = bundle.network.eval()(batch).token_losses
+        results.append((losses, torch.autograd.grad(losses.sum(), trained)))
+        restored = [
+            vars(layer).pop("forward") for layer in bundle.network.modules() if "forward" in vars(layer)
+        ]
+        assert bool(restored) == (len(results) == 1)
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)

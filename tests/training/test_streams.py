@@ -13,6 +13,7 @@ from transformers import AutoTokenizer
 
 import pame as api
 from pame import Responder, UserError
+from pame.model.fusion import CrossAttention
 from pame.runs.saved_model import load_bundle
 from support.files import parse_lines, read_lines, write_lines
 from support.made_up import LABELS, small
@@ -63,6 +64,17 @@ def test_a_label_that_only_features_show_is_learnt_and_lost_by_shuffling_them(by
         api.evaluate(by_features[0], shuffle="covarp")
     with pytest.raises(UserError, match="perceives no audio"):
         api.evaluate(by_features[0], shuffle="audio")
+
+
+def test_a_stream_reaches_the_head_without_attention_too(by_features, monkeypatch):
+    monkeypatch.setattr(CrossAttention, "forward", lambda _, states, *__: torch.zeros_like(states))
+    responder, dialogues = Responder.load(by_features[0]), by_features[1]["test"][:15]
+    right = [
+        label.emotion == turn["emotion"]
+        for dialogue in dialogues
+        for label, turn in zip(responder.label(dialogue["turns"]), dialogue["turns"], strict=True)
+    ]
+    assert np.mean(right) > 0.7  # of 60 turns, with four labels
 
 
 def test_the_api_and_the_commands_agree_whatever_rows_share_a_batch(pame, by_features, caplog):

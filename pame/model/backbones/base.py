@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from pame.model.attention import TreeAttention
+from pame.model.backbones.vocabulary import Offsets
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Backbone(nn.Module, ABC):
         """[T, H] -> [T, V]."""
 
     @abstractmethod
-    def token_losses(self, states: Tensor, targets: Tensor) -> Tensor:
+    def token_losses(self, states: Tensor, targets: Tensor, offsets: Offsets | None = None) -> Tensor:
         """The cross-entropy [T] of the logits, in fp32."""
 
     @abstractmethod
@@ -66,4 +67,4 @@ class Backbone(nn.Module, ABC):
                 layer.p = share
 
     def merge_adapters(self) -> None:
-        """For inference alone, where that is exact."""
+        """For inference alone."""

@@ -12,7 +12,7 @@ from pame.cpu import Dropout, project
 from pame.model.attention import TreeAttention
 from pame.model.backbones.base import Backbone, Shape
 from pame.model.backbones.layers import FeedForward, SelfAttention
-from pame.model.backbones.vocabulary import vocabulary_losses
+from pame.model.backbones.vocabulary import Offsets, vocabulary_losses
 
 
 class Block(nn.Module):
@@ -68,8 +68,8 @@ class Gpt2(Backbone):
     def logits(self, states: Tensor) -> Tensor:
         return project(states, self.words.weight)
 
-    def token_losses(self, states: Tensor, targets: Tensor) -> Tensor:
-        return vocabulary_losses(states, self.words.weight, targets)
+    def token_losses(self, states: Tensor, targets: Tensor, offsets: Offsets | None = None) -> Tensor:
+        return vocabulary_losses(states, self.words.weight, targets, offsets)
 
     def checkpoint_activations(self) -> None:
         self.recomputes = True

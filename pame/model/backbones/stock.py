@@ -5,7 +5,6 @@ With adapters its weights are frozen, and its state dict holds only the adapters
 
 import hashlib
 import math
-import warnings
 import zlib
 from typing import Any
 
@@ -19,13 +18,13 @@ from pame.cpu import speed_up
 from pame.encoding.tokens import plain_tokens
 from pame.errors import UserError, first_line
 from pame.model.attention import TreeAttention
+from pame.model.backbones import lora
 from pame.model.backbones.base import Backbone, Shape
-from pame.model.backbones.vocabulary import vocabulary_losses
+from pame.model.backbones.vocabulary import Offsets, vocabulary_losses
 
 ATTENTION = "pame_tree"
 USUAL_POSITIONS = 2048
 TREE_TOLERANCE = 1e-3  # of the logits' norm, in fp32
-LORA_SCALE = 2  # alpha over the rank
 _HELD_BY_A_TREE = {"full_attention", "sliding_attention", "attention"}
 _CURE = "Choose a model whose layers are all attention, such as one of the Llama, Qwen or SmolLM families."
 
@@ -110,12 +109,8 @@ class Stock(Backbone):
 
     def prepare(self, lora_rank: int | None, frozen_dtype: torch.dtype) -> "Stock":
         if lora_rank:
-            from peft import LoraConfig, inject_adapter_in_model
-
             self.register_buffer("digest", _digest(self.model))
-            adapters = LoraConfig(r=lora_rank, lora_alpha=LORA_SCALE * lora_rank, target_modules="all-linear")
-            with warnings.catch_warnings(action="ignore"):  # that it turns GPT-2's transposed layers round
-                inject_adapter_in_model(adapters, self.model)
+            lora.add_adapters(self.model, lora_rank)
         for parameter in self.parameters():  # not the buffers, as rotary frequencies need fp32
             parameter.data = parameter.data.to(torch.float32 if parameter.requires_grad else frozen_dtype)
         self.model.set_attn_implementation(ATTENTION)
@@ -160,11 +155,12 @@ class Stock(Backbone):
         logits = head((states * scale).to(head.weight.dtype))
         return (logits / cap).tanh() * cap if cap else logits
 
-    def token_losses(self, states: Tensor, targets: Tensor) -> Tensor:
+    def token_losses(self, states: Tensor, targets: Tensor, offsets: Offsets | None = None) -> Tensor:
         head, (scale, cap) = self.model.get_output_embeddings(), self._logit_rule
         if cap or head.bias is not None:
-            return cross_entropy(self.logits(states).float(), targets, reduction="none")
-        return vocabulary_losses((states * scale).to(head.weight.dtype), head.weight, targets)
+            logits = self.logits(states).float() + (offsets.weights @ offsets.table if offsets else 0)
+            return cross_entropy(logits, targets, reduction="none")
+        return vocabulary_losses((states * scale).to(head.weight.dtype), head.weight, targets, offsets)
 
     def set_dropout(self, share: float) -> None:
         """Only where the base itself was trained with some."""
@@ -180,11 +176,7 @@ class Stock(Backbone):
                 module.compile(dynamic=True)
 
     def merge_adapters(self) -> None:
-        if hasattr(self, "digest") and self.input_embeddings.weight.dtype == torch.float32:
-            for name, module in list(self.model.named_modules()):
-                if hasattr(module, "lora_A"):
-                    module.merge()
-                    self.model.set_submodule(name, module.get_base_layer())
+        lora.merge_adapters(self.model)
 
     def _logits_both_ways(self) -> tuple[Tensor, Tensor]:
         """Of a text that follows another and ends in a second pass, and by the model's own attention."""
