@@ -74,7 +74,8 @@ class Answering:
         yield reply
         for chosen in self._steps(seed):
             ids += [token for _, token in chosen]
-            yield replace(reply, text=self.bundle.tokenizer.decode(ids).rstrip(UNFINISHED))
+            text = self.bundle.tokenizer.decode(ids).rstrip(UNFINISHED)
+            yield replace(reply, text=text, completion_tokens=len(ids))
         yield self._whole(reply, ids)
 
     def _steps(self, seed: int) -> Iterator[list[tuple[int, int]]]:
@@ -135,12 +136,12 @@ class Answering:
                 streams=tuple(sorted(filter(network.settings.takes, turn.streams))),
                 controls={name: value for name, value in asdict(controls).items() if value}
                 | {"replier": branch.replier},
+                prompt_tokens=branch.fork + len(self.bundle.encoder.branch_rows(branch, controls, None)),
             )
 
     def _whole(self, reply: Reply, ids: Sequence[int]) -> Reply:
-        return replace(
-            reply, text=self.bundle.tokenizer.decode(ids), cut_off=len(ids) == self.settings.max_steps
-        )
+        text, cut_off = self.bundle.tokenizer.decode(ids), len(ids) == self.settings.max_steps
+        return replace(reply, text=text, cut_off=cut_off, completion_tokens=len(ids))
 
 
 @torch.no_grad()

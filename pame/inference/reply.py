@@ -18,6 +18,8 @@ class Reply:
     controls: dict[str, str] = field(default_factory=dict)  # that it was written under
     cut_off: bool = False  # by `max_steps`
     streams: tuple[str, ...] = ()  # that were perceived besides the text
+    prompt_tokens: int = 0  # that it was written after: the turns that fit, their markup and the controls
+    completion_tokens: int = 0  # without the one that ends it
 
 
 def reply_row(id: str, reply: Reply) -> dict[str, Any]:
@@ -41,7 +43,7 @@ class Stream:
 
     def __next__(self) -> str:
         shown = len(self.reply.text)
-        while len(self.reply.text) == shown:
+        while len(self.reply.text) <= shown:  # a decoder may take back characters while one is unfinished
             self.reply = next(self._states)
         return self.reply.text[shown:]
 

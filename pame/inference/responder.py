@@ -59,6 +59,11 @@ class Responder:
         """What it perceives besides text: `vision`, `audio`, and the names of features."""
         return tuple(self._engine.bundle.streams)
 
+    @property
+    def seed(self) -> int:
+        """That of a reply which is given none."""
+        return self._engine.config.seed
+
     def label(self, turns: Asked) -> list[Label]:
         """Every turn's emotion and type, each from that turn and those before it."""
         return self._engine.labels(read_question(turns))

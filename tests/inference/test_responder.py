@@ -12,8 +12,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from tokenizers.decoders import ByteFallback
 
-from pame import Responder, UserError
+from pame import Reply, Responder, Stream, UserError
 from pame.dialogue import TYPES
 from pame.model.network import Network
 from pame.runs import saved_model as hub
@@ -77,6 +78,13 @@ def test_pieces_add_up_to_the_reply_though_tokens_split_characters(responder):
         assert all(pieces)
         assert "".join(pieces) == stream.reply.text == texts[-1]
     assert any(ord(character) > 127 and character != "\ufffd" for character in "".join(texts))
+
+
+def test_no_piece_is_repeated_when_a_decoder_takes_characters_back():
+    """SentencePiece's gives up a whole run of bytes while its last character is unfinished."""
+    tokens = [f"<0x{byte:02X}>" for byte in "😀😢".encode()]
+    texts = [ByteFallback().decode(tokens[:count]).rstrip("\ufffd") for count in range(len(tokens) + 1)]
+    assert list(Stream(Reply(text, None, "ENFP", {}, {}, False) for text in texts)) == ["😀", "😢"]
 
 
 def test_probabilities_bear_out_the_choices(responder):
