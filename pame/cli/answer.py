@@ -3,8 +3,8 @@
 import json
 import logging
 import os
+import re
 from collections.abc import Iterator
-from ipaddress import ip_address
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -94,23 +94,42 @@ def chat(run: OptionalModel = None, overrides: Overrides = None, device: Device 
 def serve(
     run: OptionalModel = None,
     overrides: Overrides = None,
-    host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in, with no login.")] = "127.0.0.1",
+    host: Annotated[
+        str, typer.Option(help="0.0.0.0 lets other machines in. The page has no login.")
+    ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 7860,
+    api_key: Annotated[
+        str | None,
+        typer.Option(envvar="PAME_API_KEY", help="The endpoint's key. Off loopback, it needs one."),
+    ] = None,
+    name: Annotated[str, typer.Option(help="The model's name at the endpoint.")] = "pame",
+    page: Annotated[bool, typer.Option(help="--no-page serves the endpoint alone.")] = True,
     device: Device = None,
     rewriting: RewriterOptions = NONE_GIVEN,
 ) -> None:
-    """Talk to a model in the browser. Prints the page's address."""
+    """Serve a model as a page for the browser, and an OpenAI-compatible endpoint. Prints the address."""
+    if api_key is not None and not re.fullmatch("[!-~]+", api_key := api_key.strip()):
+        raise UserError("The key in --api-key or PAME_API_KEY must be ASCII, without spaces, and not empty.")
     os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
     with needing_extra("web"):
+        from pame.frontends.endpoint.access import OFF, Access, is_loopback
         from pame.frontends.web import server
 
-    rewriter = rewriting.rewriter(cache=False)
-    with server.listen(host, port) as listener:
-        responder = _responder(run, overrides, device)
-        if not ip_address(listener.getsockname()[0]).is_loopback:
-            log.warning("Warning: everyone who can reach %s can use the model. There is no login.", host)
+    def announce(address: str) -> None:
+        print(address, flush=True)
+        log.info("%s", OFF if access.is_off else f"The endpoint is {address}/v1, with the model '{name}'.")
         log.info("Ctrl-C stops the server.")
-        server.serve(responder, rewriter, listener, lambda address: print(address, flush=True))
+
+    rewriter = rewriting.rewriter(cache=False) if page else None
+    with server.listen(host, port) as listener:
+        access = Access(api_key, is_loopback(listener.getsockname()[0]))
+        if access.is_off and not page:
+            raise UserError(OFF)
+        responder = _responder(run, overrides, device)
+        if page and not access.on_loopback:
+            warning = "everyone who can reach %s can use the model through the page. There is no login."
+            log.warning(f"Warning: {warning} --no-page leaves only the endpoint.", host)
+        server.serve(responder, rewriter, name, access, listener, announce)
 
 
 def _responder(run: str | None, overrides: list[str] | None, device: str | None) -> "Responder":

@@ -5,12 +5,17 @@ from typing import NamedTuple, TypedDict
 
 import av
 from av.stream import Disposition
+from PIL import Image, UnidentifiedImageError
 
 from pame.dialogue import AUDIO, VISION, Media
 from pame.errors import UserError
+from pame.features.frames import STILL_FORMATS
 from pame.inference.perception import UNHEARD, UNSEEN, frames_of, sound_of
 from pame.inference.reply import Reply
 from pame.inference.responder import Responder
+
+# Each holds its own frames or sound. FFmpeg also plays lists, which could name the server's files.
+CLIP_FORMATS = "mov,matroska,avi,gif,mpeg,mpegts,ogg,flv,asf,wav,mp3,flac,aac,aiff,caf,amr"
 
 
 class Attached(TypedDict, total=False):
@@ -25,6 +30,26 @@ class Unperceived(UserError):
 class Tracks(NamedTuple):
     picture: bool
     sound: bool
+
+
+def is_still(path: Path) -> bool:
+    try:
+        Image.open(path, formats=STILL_FORMATS).close()
+    except UnidentifiedImageError:
+        return False
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        pass  # it is one, and reading it will say what is wrong
+    return True
+
+
+def is_clip(path: Path) -> bool:
+    """Or a recording. Of a stranger's files, FFmpeg may read only those."""
+    options = {"format_whitelist": CLIP_FORMATS}
+    try:
+        av.open(str(path), container_options=options, metadata_errors="ignore").close()
+    except av.FFmpegError:
+        return False
+    return True
 
 
 def tracks_of(path: Path) -> Tracks:

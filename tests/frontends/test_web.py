@@ -248,6 +248,16 @@ def test_eight_visitors_at_once_get_their_own_conversations(server, responder):
         assert transcript == [part for text in texts for part in (text, conversation.say(text).text)]
 
 
+def test_the_page_and_the_endpoint_answer_side_by_side(server, responder):
+    messages = [{"role": "user", "content": "we run"}]
+    url, asked = f"{server.address}/v1/chat/completions", {"model": "pame", "messages": messages, "n": 4}
+    with ThreadPoolExecutor(2) as pool:
+        page, answer = pool.submit(send, visitor(server), "red"), pool.submit(requests.post, url, json=asked)
+    assert page.result()[0] == ["red", responder.conversation().say("red").text]
+    assert answer.result().json()["choices"][0]["message"]["content"] == responder.reply(messages).text
+    assert requests.get(f"{server.address}/v1/other").json()["error"]["code"] == "unknown_url"
+
+
 def test_a_clip_is_seen_and_mistakes_are_named(server, responder, tmp_path):
     write_video(clip := tmp_path / "clip.mp4", [noise(seed, (32, 32)) for seed in range(6)])
     noise(0).save(cut := tmp_path / "cut.png")

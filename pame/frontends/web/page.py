@@ -1,7 +1,7 @@
 """The page's layout, and the wiring of its events."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import gradio as gr
 from pame.dialogue import AUDIO, TYPES
 from pame.errors import UserError
 from pame.frontends.caution import CAUTION
+from pame.frontends.model_queue import ModelQueue
 from pame.frontends.web import views
 from pame.frontends.web.gate import MOST_CALL_BYTES
 from pame.frontends.web.handlers import Handlers, Visit
@@ -24,13 +25,13 @@ TRAITS = "Or type some letters, or Big Five scores: openness=0.9"
 COMPARED = ["ENFP", "ISTJ", "ESTP", "INFJ"]
 UPLOAD_SECONDS = 3600
 TAKE = "sent => [sent, {text: '', files: []}]"
-# One call at a time: a reply takes every core, and a Visit needs no lock.
+# One call at a time, so that a Visit needs no lock.
 IN_TURN: dict[str, Any] = {"concurrency_id": "model", "concurrency_limit": 1, "show_progress": "hidden"}
 
 Update = dict[Any, Any]
 
 
-def build_page(responder: Responder, rewriter: Rewriter, uploads: Path) -> gr.Blocks:
+def build_page(responder: Responder, rewriter: Rewriter, queue: ModelQueue, uploads: Path) -> gr.Blocks:
     handlers, hears = Handlers(responder), AUDIO in responder.streams
     takes = ["a picture", "a clip"] * responder.sees_pictures + ["a recording"] * hears
     with gr.Blocks(title="PAME", analytics_enabled=False, delete_cache=(600, UPLOAD_SECONDS)) as page:
@@ -96,6 +97,7 @@ def build_page(responder: Responder, rewriter: Rewriter, uploads: Path) -> gr.Bl
             text = re.sub(rf"{re.escape(str(uploads))}/\w+/", "", str(error))
             return views.notice(re.sub(r"^Dialogue 1, turn \d+", "Your message", text))
 
+        @queue.queued
         def on_send(
             visit: Visit,
             sent: dict[str, Any] | None,
@@ -103,7 +105,7 @@ def build_page(responder: Responder, rewriter: Rewriter, uploads: Path) -> gr.Bl
             intent: str | None = CHOOSE,
             persona: str | None = MIRROR,
             replier: str | None = "",
-        ) -> Iterator[Update]:
+        ) -> Generator[Update, None, None]:
             text, files = (sent["text"] or "", sent["files"]) if sent else ("", [])
             notes: set[str] = set()
             try:
@@ -131,7 +133,8 @@ def build_page(responder: Responder, rewriter: Rewriter, uploads: Path) -> gr.Bl
             except UserError as error:
                 yield {notice: refusal(error), message: {"text": text, "files": []}}
 
-        def on_compare(visit: Visit, chosen: list[str]) -> Iterator[str]:
+        @queue.queued
+        def on_compare(visit: Visit, chosen: list[str]) -> Generator[str, None, None]:
             try:
                 for replies in handlers.compare(visit, chosen):
                     yield views.comparison(visit.exchanges[-1].message, replies)
