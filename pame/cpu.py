@@ -73,9 +73,13 @@ def speed_up(model: nn.Module) -> None:
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float | None = None) -> Tensor:
-    """[heads, tokens, features] each. In bf16, plain products train faster than the fused kernel."""
+    """[heads, tokens, features] each, and a mask that is boolean or is added to the scores.
+
+    In bf16, plain products train faster than the fused kernel.
+    """
     if not (queries.is_cpu and queries.dtype == torch.bfloat16 and queries.requires_grad):
         return scaled_dot_product_attention(queries[None], keys[None], values[None], mask, scale=scale)[0]
     keys = keys - keys.detach().mean(1, keepdim=True)  # changes no weight, and keeps scores in bf16's reach
-    hidden = torch.zeros_like(mask, dtype=queries.dtype).masked_fill_(~mask, -torch.inf)
-    return ((queries * (scale or queries.shape[2] ** -0.5)) @ keys.mT).add_(hidden).softmax(2) @ values
+    if mask.dtype == torch.bool:
+        mask = torch.zeros_like(mask, dtype=queries.dtype).masked_fill_(~mask, -torch.inf)
+    return ((queries * (scale or queries.shape[2] ** -0.5)) @ keys.mT).add_(mask).softmax(2) @ values

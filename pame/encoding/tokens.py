@@ -7,6 +7,8 @@ from enum import IntEnum
 import torch
 from torch import Tensor
 
+from pame.gpu import send
+
 NONE = -1  # no target, label or picture
 
 
@@ -39,6 +41,8 @@ class Tokens:
         return len(self.id)
 
     def __getitem__(self, index: Tensor | slice) -> "Tokens":
+        if isinstance(index, Tensor) and index.dtype == torch.bool:
+            index = index.nonzero()[:, 0]  # once, as each column would wait for the device again
         return Tokens(*(column[index] for column in vars(self).values()))
 
     @staticmethod
@@ -59,7 +63,9 @@ class Tokens:
         return (self.role == Role.BRANCH_START) | (self.role == Role.BRANCH_TEXT)
 
     def to(self, device: torch.device) -> "Tokens":
-        return Tokens(*(column.to(device) for column in vars(self).values()))
+        if self.id.device == device:
+            return self
+        return Tokens(*send(torch.stack([*vars(self).values()]), device))
 
     @property
     def is_personality(self) -> Tensor:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 
 import torch
-from torch import Tensor
 
+from pame.gpu import send
 from pame.inference.decoding import Decoder
 
 
@@ -16,16 +17,13 @@ class _Search:
     running: list[tuple[float, list[int]]] = field(default_factory=lambda: [(0.0, [])])
     finished: list[tuple[float, list[int]]] = field(default_factory=list)
 
-    def extend(self, scores: Tensor, decoder: Decoder) -> list[tuple[int, int]]:
-        """Returns the beam that each new one continues, and its token. None go on once it is decided."""
+    def extend(self, best: list[tuple[float, int, int]], decoder: Decoder) -> list[tuple[int, int]]:
+        """From the `best` scores, each with its beam and token, to the beams and tokens that go on."""
         settings, length = decoder.settings, decoder.step + 1
         width, divisor = settings.num_beams, length**settings.length_penalty
-        totals = (scores + scores.new_tensor([score for score, _ in self.running])[:, None]).flatten()
-        best = totals.topk(min(len(totals), (1 + len(decoder.ends)) * width))
         running: list[tuple[float, list[int]]] = []
         continued = []
-        for rank, (score, index) in enumerate(zip(best.values.tolist(), best.indices.tolist(), strict=True)):
-            beam, token = divmod(index, scores.shape[1])
+        for rank, (score, beam, token) in enumerate(best):
             ids = self.running[beam][1] + [token] * (token not in decoder.ends)
             if token in decoder.ends or length == settings.max_steps:
                 self.finished += [(score / divisor, ids)] * (rank < width)
@@ -42,15 +40,19 @@ class _Search:
 def search_beams(decoder: Decoder, count: int) -> Iterator[list[tuple[int, int]]]:
     """As `sample`, but no token is known before the end."""
     searches = [_Search() for _ in range(count)]
+    needed = (1 + len(decoder.ends)) * decoder.settings.num_beams  # to go on, should every beam also end
     while live := [search for search in searches if search.running]:
-        scores, first = decoder.scores(normalised=True), 0
+        sums = send(torch.tensor([score for search in live for score, _ in search.running]), decoder.device)
+        totals = decoder.scores(normalised=True) + sums[:, None]
+        values, tokens = totals.topk(min(needed, totals.shape[1]))
+        rows, first = zip(values.tolist(), tokens.tolist(), strict=True), 0
         chosen: list[tuple[int, int, int]] = []
-        for search, part in zip(live, scores.split([len(search.running) for search in live]), strict=True):
-            chosen += [
-                (first + beam, token, number)
-                for number, (beam, token) in enumerate(search.extend(part, decoder))
-            ]
-            first += len(part)
+        for search in live:
+            beams = list(islice(rows, len(search.running)))
+            offers = [(s, beam, t) for beam, row in enumerate(beams) for s, t in zip(*row, strict=True)]
+            continued = search.extend(sorted(offers, key=lambda offer: -offer[0])[:needed], decoder)
+            chosen += [(first + beam, token, number) for number, (beam, token) in enumerate(continued)]
+            first += len(beams)
         if chosen:
-            decoder.advance(*torch.tensor(chosen, device=scores.device).T)
+            decoder.advance(*torch.tensor(chosen).T)
     yield [(reply, token) for reply, search in enumerate(searches) for token in search.finished[0][1]]

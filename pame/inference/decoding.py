@@ -1,6 +1,7 @@
 """Writing all of a batch's replies at once, on the cache of its trunks.
 
-The settings mean what they do in transformers' `generate`, whose logits processors apply them.
+The settings mean what they do in transformers' `generate`, whose logits processors apply them. The
+host keeps the books, so a step waits for the device only to learn the tokens that it chose.
 """
 
 import math
@@ -11,12 +12,14 @@ from dataclasses import replace
 import torch
 import transformers
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from pame.config import DecodeConfig
 from pame.encoding.tokenizer import Marks
-from pame.encoding.tokens import Role, Tokens
+from pame.encoding.tokens import NONE, Role, Tokens
 from pame.encoding.windows import longest_turn
 from pame.errors import UserError
+from pame.gpu import HOST, send
 from pame.model.network import Context, Network
 
 # Guidance chooses among tokens that are at least this share as likely as the best, or it would pick
@@ -47,38 +50,31 @@ class Decoder:
         settings: DecodeConfig,
     ) -> None:
         self.network, self.context, self.settings, self.marks = network, context, settings, marks
-        self.ends = [marks.end, *marks.other_ends]
+        self.ends, self.device = [marks.end, *marks.other_ends], context.emotion.device
+        trunks, prompts = trunks.to(HOST), prompts.to(HOST)
         self.unread, self.tips, self.step = prompts, prompts[prompts.is_tip], 0
         self.processors: list[transformers.LogitsProcessor] = []
         if settings.repetition_penalty != 1:
             self.processors.append(transformers.RepetitionPenaltyLogitsProcessor(settings.repetition_penalty))
         if settings.no_repeat_ngram_size:
             self.processors.append(transformers.NoRepeatNGramLogitsProcessor(settings.no_repeat_ngram_size))
-        rows = self.tips[self.tips.branch == 0]
-        self.paths = [  # each row's ids from the root
-            torch.cat(
-                [
-                    trunks.id[(trunks.tree == tree) & (trunks.turn <= turn)],
-                    prompts.id[(prompts.turn == turn) & (prompts.branch == 0)],
-                ]
-            )
-            for tree, turn in (zip(rows.tree, rows.turn, strict=True) if self.processors else ())
-        ]
+        self.paths = send(self._paths(trunks, prompts), self.device) if self.processors else None
 
     def scores(self, normalised: bool = False) -> Tensor:
         """[rows, vocabulary], for each row's next token."""
-        last, fused = self.network.read(self.unread, self.context)
-        scores = self._guided(self.network.logits(last[self.unread.is_tip], fused[self.unread.is_tip]))
+        scores = self._guided(self.network.next_logits(self.unread, self.context))
         if normalised:
             scores = scores.log_softmax(1)
-        for row, path in enumerate(self.paths):
-            for processor in self.processors:
-                scores[row] = processor(path[None], scores[row : row + 1])[0]
-        scores[:, [*self.marks.banned, *self.ends * (self.step < self.settings.min_steps)]] = -torch.inf
-        return scores
+        for processor in self.processors:
+            scores = processor(self.paths, scores)
+        banned = [*self.marks.banned, *self.ends * (self.step < self.settings.min_steps)]
+        return scores.index_fill_(1, send(torch.tensor(banned, dtype=torch.long), self.device), -torch.inf)
 
     def advance(self, rows: Tensor, ids: Tensor, beams: Tensor | None = None) -> None:
-        """Go on with these rows, each by its token. As `beams`, several may continue one row."""
+        """Go on with these rows, each by its token. As `beams`, several may continue one row.
+
+        All are on the host.
+        """
         row_of_tip = (self.tips.branch % 2 == 0).cumsum(0) - 1
         new, tip = (rows[:, None] == row_of_tip).nonzero().T
         tips = self.tips[tip]
@@ -89,23 +85,30 @@ class Decoder:
         self.unread = self.tips = replace(
             tips, id=ids[new], position=tips.position + 1, role=role, branch=branch
         )
-        if self.paths:
-            self.paths = [
-                torch.cat([self.paths[row], id[None]]) for row, id in zip(rows.tolist(), ids, strict=True)
-            ]
+        if self.paths is not None:
+            rows, ids = send(torch.stack([rows, ids]), self.device)
+            self.paths = torch.cat([self.paths[rows], ids[:, None]], 1)
         self.step += 1
 
+    def _paths(self, trunks: Tokens, prompts: Tokens) -> Tensor:
+        """[rows, tokens]: the ids from the root, after padding that lies outside the vocabulary."""
+        rows, tokens = self.tips[self.tips.branch == 0], Tokens.join([trunks, prompts[prompts.branch == 0]])
+        before = (tokens.tree == rows.tree[:, None]) & (tokens.turn <= rows.turn[:, None])
+        on_path = (tokens.turn == rows.turn[:, None]).where(tokens.in_branch, before)
+        outside = self.network.generator.shape.vocab_size
+        return pad_sequence([tokens.id[row] for row in on_path], True, outside, padding_side="left")
+
     def _guided(self, logits: Tensor) -> Tensor:
-        is_bare = self.tips.branch % 2 == 1
-        if not len(bare := is_bare.nonzero()[:, 0]):
+        if not (is_bare := self.tips.branch % 2 == 1).any():
             return logits
+        bare, rows = (send(which.nonzero()[:, 0], self.device) for which in (is_bare, ~is_bare))
         steered, plain = logits[bare - 1].log_softmax(1), logits[bare].log_softmax(1)
         unlikely = steered < steered.amax(1, keepdim=True) + math.log(PLAUSIBLE)
         # Lowered and not ruled out, as the other settings may leave nothing else.
         logits[bare - 1] = (plain + self.settings.guidance * (steered - plain)).where(
             ~unlikely, steered - 100
         )
-        return logits[~is_bare]
+        return logits[rows]
 
 
 def sample(decoder: Decoder, streams: Sequence[random.Random]) -> Iterator[list[tuple[int, int]]]:
@@ -128,18 +131,19 @@ def sample_nucleus(logits: Tensor, top_p: float, streams: Sequence[random.Random
     """A token for each row of [rows, vocabulary], from the likeliest ones whose mass first reaches `top_p`.
 
     This needs no sort. Draw from all tokens, and keep the draw if the likelier ones hold less than `top_p`.
-    Otherwise the nucleus lies among those likelier ones, so draw again from them.
+    Otherwise the nucleus lies among those likelier ones, so draw again from them. The result is on the host.
     """
-    weights = logits.softmax(1)
-    ids = logits.new_empty(len(logits), dtype=torch.long)
-    rows = torch.arange(len(logits), device=logits.device)
+    if top_p == 0:
+        return logits.argmax(1).to(HOST)
+    weights, device = logits.softmax(1), logits.device
+    ids, rows = torch.full([len(logits)], NONE), torch.arange(len(logits))
     while len(rows):
         totals = weights.cumsum(1)
-        draws = totals.new_tensor([1 - streams[row].random() for row in rows.tolist()])
+        draws = send(torch.tensor([1 - streams[row].random() for row in rows.tolist()]), device)
         drawn = torch.searchsorted(totals, draws[:, None] * totals[:, -1:]).clamp(max=weights.shape[1] - 1)
-        ids[rows] = drawn[:, 0]
         weights = weights.masked_fill_(weights <= weights.gather(1, drawn), 0)
         likelier = weights.sum(1)
-        again = (likelier >= top_p) & (likelier > 0)
-        rows, weights = rows[again], weights[again]
+        ids[rows] = drawn[:, 0].masked_fill((likelier >= top_p) & (likelier > 0), NONE).to(HOST)
+        again = (ids[rows] == NONE).nonzero()[:, 0]
+        rows, weights = rows[again], weights[send(again, device)]
     return ids

@@ -1,21 +1,28 @@
 """Self-attention over trees that lie end to end, with an optional cache of keys and values.
 
-Dimensions: T tokens, A heads, K heads of keys and values, D features a head.
+Which tokens are where is known on the host, so that no pass has to wait for the device.
+
+Dimensions: T tokens, A heads, K heads of keys and values, R = A / K, D features a head.
 """
 
 from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from pame.cpu import attend
 from pame.encoding.mask import attention_mask
 from pame.encoding.tokens import Tokens
+from pame.gpu import HOST, send
 
 # Trees are attended to in groups of about this many tokens. A larger group wastes products on pairs from
-# different trees, which a CPU feels; a smaller one launches more kernels, which a GPU feels.
+# different trees, which a CPU feels; a smaller one launches more kernels, which a GPU feels, and most of all
+# in decoding, whose kernels are tiny.
 GROUP_TOKENS_CPU = 128
-GROUP_TOKENS_GPU = 2048
+GROUP_TOKENS_GPU = 512
+GROUP_TOKENS_GPU_CACHED = 2048
+MASK_ALIGNMENT = 16  # of a row's start, or CUDA's kernel copies the mask in every call
 
 
 @dataclass
@@ -23,18 +30,18 @@ class _Group:
     seen: Tokens
     kv_cache: dict[int, Tensor] = field(default_factory=dict)  # by layer: [2, K, capacity, D]
 
-    def store(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        """Write the newest tokens' keys and values, and return those of all tokens seen."""
+    def store(self, layer: int, newest: Tensor) -> Tensor:
+        """Write the newest tokens' keys and values [2, K, T, D], and return those of all tokens seen."""
         stop = len(self.seen)
-        start = stop - keys.shape[1]
+        start = stop - newest.shape[2]
         buffer = self.kv_cache.get(layer)
         if buffer is None or buffer.shape[2] < stop:
-            larger = keys.new_empty(2, keys.shape[0], 2 * stop, keys.shape[2])
+            larger = newest.new_empty(2, newest.shape[1], 2 * stop, newest.shape[3])
             if buffer is not None:
                 larger[:, :, :start] = buffer[:, :, :start]
             buffer = self.kv_cache[layer] = larger
-        buffer[0, :, start:stop], buffer[1, :, start:stop] = keys, values
-        return buffer[0, :, :stop], buffer[1, :, :stop]
+        buffer[:, :, start:stop] = newest
+        return buffer[:, :, :stop]
 
 
 class TreeAttention:
@@ -46,22 +53,28 @@ class TreeAttention:
 
     def __init__(self, tokens: Tokens, control: bool, use_cache: bool) -> None:
         self.control, self.use_cache = control, use_cache
+        on_gpu = GROUP_TOKENS_GPU_CACHED if use_cache else GROUP_TOKENS_GPU
+        span = GROUP_TOKENS_CPU if tokens.id.is_cpu else on_gpu
+        tokens = tokens.to(HOST)
         sizes = tokens.tree.bincount()
-        span = GROUP_TOKENS_CPU if sizes.is_cpu else GROUP_TOKENS_GPU
         starts, self.group_of_tree = ((sizes.cumsum(0) - sizes) // span).unique(return_inverse=True)
         self.groups = [_Group(tokens[:0]) for _ in starts]
-        self.masks: list[tuple[_Group, Tensor]] = []
+        # Of the latest pass: its groups with their numbers of tokens, its layers, and the masks they share.
+        self.active: list[tuple[_Group, int]] = []
+        self.layers: set[int] = set()
+        self.masks: dict[tuple, list[Tensor]] = {}
 
     def advance(self, tokens: Tokens) -> None:
         """`tokens` come in the order of their trees."""
-        self.masks, start = [], 0
+        self.active, self.layers, self.masks = [], set(), {}
+        tokens, start = tokens.to(HOST), 0
         for group, count in zip(
             self.groups, self.group_of_tree[tokens.tree].bincount().tolist(), strict=False
         ):
             if count:
                 new = tokens[start : start + count]
                 group.seen = Tokens.join([group.seen, new]) if self.use_cache else new
-                self.masks.append((group, attention_mask(new, group.seen, self.control)))
+                self.active.append((group, count))
                 start += count
 
     def forget_branches(self) -> None:
@@ -76,13 +89,14 @@ class TreeAttention:
 
     def copy_branches(self, turn: Tensor, parent: Tensor, child: Tensor) -> None:
         """Keep of the branches only these copies: of each `parent` at its `turn`, numbered `child`."""
-        for group in self.groups:
+        for group, _ in self.active:
             seen, trunk = group.seen, group.seen[~group.seen.in_branch]
             wanted = seen.in_branch & (turn[:, None] == seen.turn) & (parent[:, None] == seen.branch)
             copy, source = wanted.nonzero().T
             group.seen = Tokens.join([trunk, replace(seen[source], branch=child[copy])])
-            for layer, buffer in group.kv_cache.items():
-                group.store(layer, *buffer[:, :, source])
+            for layer in self.layers:
+                source = send(source, group.kv_cache[layer].device)
+                group.store(layer, group.kv_cache[layer][:, :, source])
 
     def __call__(
         self,
@@ -95,26 +109,40 @@ class TreeAttention:
         softcap: float | None = None,
     ) -> Tensor:
         """[T, A, D] and twice [T, K, D] -> [T, A * D]. A token sees at most `window` positions."""
-        sizes, outputs = [len(mask) for _, mask in self.masks], []
-        parts = (tensor.split(sizes) for tensor in (queries, keys, values))
-        for (group, mask), *part in zip(self.masks, *parts, strict=True):
-            queries, keys, values = (tensor.transpose(0, 1) for tensor in part)
-            if self.use_cache:
-                keys, values = group.store(layer, keys, values)
-            if window:
-                mask = mask & (group.seen.position[-len(mask) :, None] - group.seen.position < window)
-            heads = len(queries)
-            if heads > len(keys):  # the heads that share keys become further queries of one head
-                queries, mask = (
-                    queries.reshape(len(keys), -1, queries.shape[2]),
-                    mask.repeat(heads // len(keys), 1),
-                )
+        self.layers.add(layer)
+        sizes, shared = [size for _, size in self.active], queries.shape[1] // keys.shape[1]
+        if (kind := (window, shared, queries.dtype, queries.device)) not in self.masks:
+            self.masks[kind] = [self._mask(group.seen, size, *kind) for group, size in self.active]
+        # The heads that share keys become further queries of one head: [K, T * R, D].
+        queries = queries.unflatten(1, (-1, shared)).transpose(0, 1).flatten(1, 2)
+        if self.use_cache:
+            newest = torch.stack([keys, values]).transpose(1, 2).split(sizes, 2)
+            pairs = [g.store(layer, new).unbind() for (g, _), new in zip(self.active, newest, strict=True)]
+        else:
+            pairs = [*zip(*(part.transpose(0, 1).split(sizes, 1) for part in (keys, values)), strict=True)]
+        parts, outputs = queries.split([size * shared for size in sizes], 1), []
+        for queries, (keys, values), mask in zip(parts, pairs, self.masks[kind], strict=True):
             if softcap:
                 scores = queries @ keys.mT * (scale or queries.shape[2] ** -0.5)
-                mixed = ((scores / softcap).tanh() * softcap).masked_fill(~mask, -torch.inf).softmax(
-                    2
-                ) @ values
+                mixed = ((scores / softcap).tanh() * softcap + mask).softmax(2) @ values
             else:
                 mixed = attend(queries, keys, values, mask, scale)
-            outputs.append(mixed.reshape(heads, -1, mixed.shape[2]).transpose(0, 1))
+            outputs.append(mixed.view(mixed.shape[0], -1, shared, mixed.shape[2]).transpose(0, 1))
         return torch.cat(outputs).flatten(1)
+
+    def _mask(
+        self,
+        seen: Tokens,
+        size: int,
+        window: int | None,
+        shared: int,
+        dtype: torch.dtype,
+        device: torch.device,
+    ) -> Tensor:
+        """[size * R, tokens seen], to be added to the scores of the last `size` tokens."""
+        seen = seen.to(device)
+        visible = attention_mask(seen[-size:], seen, self.control)
+        if window:
+            visible &= seen.position[-size:, None] - seen.position < window
+        hidden = pad(~visible, (0, -len(seen) % MASK_ALIGNMENT)).repeat_interleave(shared, 0)
+        return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)[:, : len(seen)]

@@ -20,6 +20,7 @@ from pame.config import ModelConfig
 from pame.dialogue import VISION
 from pame.encoding.batch import Batch, StreamBatch
 from pame.encoding.tokens import NONE, Role, Tokens
+from pame.gpu import send
 from pame.model.attention import TreeAttention
 from pame.model.backbones.base import Backbone
 from pame.model.backbones.text_encoder import TextEncoder
@@ -118,9 +119,15 @@ class Network(nn.Module):
 
     def score(self, branches: Tokens, context: Context) -> Tensor:
         """The losses [Y] of whole replies, after `prefill`."""
-        losses = self._token_losses(*self.read(branches, context), branches)
+        losses = self._token_losses(*self._read_branches(branches, context), branches)
         context.attention.forget_branches()
         return losses
+
+    def next_logits(self, branches: Tokens, context: Context) -> Tensor:
+        """[tips, vocabulary], after `prefill`. With `branches` on the host, nothing waits for the device."""
+        last, fused = self._read_branches(branches, context)
+        tips = send(branches.is_tip.nonzero()[:, 0], last.device)
+        return self.logits(last[tips], fused[tips])
 
     def context(self, batch: Batch, emotion: Tensor, use_cache: bool) -> Context:
         attention = TreeAttention(batch.tokens, bool(self.controls) and self.settings.control_mask, use_cache)
@@ -133,6 +140,7 @@ class Network(nn.Module):
     def read_text(self, tokens: Tokens, context: Context) -> tuple[Tensor, Tensor]:
         """The generator's last states, and the text states for the fusion encoder."""
         context.attention.advance(tokens)
+        tokens = tokens.to(context.emotion.device)
         inputs = self.generator.input_embeddings(tokens.id)
         if self.controls:
             inputs = self.controls(inputs.float(), tokens, context.personality, context.emotion)
@@ -141,7 +149,7 @@ class Network(nn.Module):
     def read(self, tokens: Tokens, context: Context) -> tuple[Tensor, Tensor]:
         """h and H, both [T, W]."""
         last, text = self.read_text(tokens, context)
-        return last, self.fusion(text, context.attention, context.scene(), tokens.turn)
+        return last, self.fusion(text, context.attention, context.scene(), send(tokens.turn, text.device))
 
     def logits(self, last: Tensor, fused: Tensor) -> Tensor:
         return self.generator.logits(self._joined(last, fused)).float()
@@ -154,6 +162,10 @@ class Network(nn.Module):
         parts = [part for part in self.children() if part not in (self.generator, self.emotion_encoder)]
         encoder = self.emotion_encoder
         return [*parts, encoder.cross_attention, encoder.standardise] if encoder else parts
+
+    def _read_branches(self, branches: Tokens, context: Context) -> tuple[Tensor, Tensor]:
+        """Only the residual reads a branch's H, so without one the fusion encoder does not run."""
+        return self.read(branches, context) if self.residual else self.read_text(branches, context)
 
     def _turn_states(self, batch: Batch, context: Context, fused: Tensor | None, tokens: Tokens) -> Tensor:
         if self.emotion_encoder:
