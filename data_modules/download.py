@@ -7,7 +7,7 @@ import shutil
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
@@ -42,10 +42,10 @@ def fetch_files(base_url: str, sha256: Mapping[str, str], folder: Path) -> None:
             (staging / name).replace(folder / name)
 
 
-def fetch_archive(url: str, names: Sequence[str], folder: Path, verify: Callable[[Path], None]) -> None:
+def fetch_archive(url: str, names: Sequence[str], folder: Path, sha256: str | Mapping[str, str]) -> None:
     """Put the named members of a .tar.gz or .zip into `folder`, from a copy of it there or else from `url`.
 
-    `verify` is given a folder of those members, and raises UserError if they are not as they should be.
+    `sha256` is the archive's, or that of each of those members.
     """
     archive = folder / PurePosixPath(url).name
     cure = f"Fetch\n  {url}\ninto {folder}. {USE_A_COPY}"
@@ -57,10 +57,13 @@ def fetch_archive(url: str, names: Sequence[str], folder: Path, verify: Callable
             archive = staging / archive.name
             _download(url, archive, cure)
         try:
+            if isinstance(sha256, str):
+                _verify(archive, sha256)
             (_unzip if archive.suffix == ".zip" else _extract)(archive, names, staging)
             if missing := [name for name in names if not (staging / name).exists()]:
                 raise UserError(f"it lacks {', '.join(missing)}")
-            verify(staging)
+            for name, digest in sha256.items() if isinstance(sha256, Mapping) else ():
+                _verify(staging / name, digest)
         except (
             UserError,
             tarfile.TarError,
@@ -126,6 +129,11 @@ def _download(url: str, path: Path, cure: str) -> None:
         pooch.HTTPDownloader(progressbar=True, timeout=TIMEOUT, chunk_size=2**16)(url, str(path), None)
     except requests.RequestException as error:
         raise DownloadError(f"Cannot download {path.name} ({_cause(error)}). {cure}") from None
+
+
+def _verify(path: Path, sha256: str) -> None:
+    if pooch.file_hash(str(path)) != sha256:
+        raise UserError(f"{path.name} has the wrong checksum")
 
 
 def _cause(error: requests.RequestException) -> str:

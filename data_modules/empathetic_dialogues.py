@@ -18,6 +18,7 @@ from pame.io.table import Row, read_table
 from pame.io.text import read_text
 
 URL = "https://dl.fbaipublicfiles.com/parlai/empatheticdialogues/empatheticdialogues.tar.gz"
+SHA256 = "56f234d77b7dd1f005fd365bb17769cfe346c3c84295b69bc069c8ccb83be03d"  # as ParlAI publishes it
 PUBLISHED = {
     "train": Counts(19_533, 84_169, 40_254, 43_915),
     "valid": Counts(2_770, 12_078, 5_738, 6_340),
@@ -59,16 +60,8 @@ class EmpatheticDialogues(Corpus):
             return find_file(self.root, (self.name,), name)
         folder = cache_folder(self.name)
         if not (folder / name).is_file():
-            fetch_archive(URL, [f"{split}.csv" for split in SPLITS], folder, _verify)
+            fetch_archive(URL, [f"{split}.csv" for split in SPLITS], folder, SHA256)
         return folder / name
-
-
-def _verify(folder: Path) -> None:
-    """No checksum of the archive is pinned, so its files must read to the published counts."""
-    corpus = EmpatheticDialogues(folder)
-    for split in SPLITS:
-        if differences := corpus.differences(split, corpus.count(corpus.read(split))):
-            raise UserError(f"{split}.csv has {differences}")
 
 
 def _turn(row: Row) -> PlacedTurn:

@@ -13,7 +13,6 @@ from pame.config import DataConfig
 from pame.data_modules import download, empathetic_dialogues, meld
 from pame.data_modules.check import check_corpus
 from pame.data_modules.corpora import open_corpus
-from pame.data_modules.corpus import Counts
 from pame.dialogue import SPLITS
 from pame.errors import UserError
 from pame.rewriting.corpora import empathic_conversations, switchboard
@@ -60,6 +59,10 @@ def point_at(monkeypatch, port):
     monkeypatch.setattr(empathetic_dialogues, "URL", f"http://127.0.0.1:{port}/ed.tar.gz")
 
 
+def pin(monkeypatch, content):
+    monkeypatch.setattr(empathetic_dialogues, "SHA256", hashlib.sha256(content).hexdigest())
+
+
 @pytest.fixture(autouse=True)
 def server(monkeypatch, tmp_path, cache):
     """Serves both corpora on loopback in place of their real addresses, with `tmp_path` as the cache."""
@@ -70,8 +73,7 @@ def server(monkeypatch, tmp_path, cache):
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("PAME_CACHE", str(tmp_path))
         monkeypatch.setattr(meld, "SHA256", dict.fromkeys(meld.SHA256, hashlib.sha256(MELD).hexdigest()))
-        published = dict.fromkeys(SPLITS, Counts(1, 2, 1, 1))
-        monkeypatch.setattr(empathetic_dialogues.EmpatheticDialogues, "published", published)
+        pin(monkeypatch, server.files["ed.tar.gz"])
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()
@@ -116,23 +118,37 @@ def test_a_failed_download_leaves_nothing_and_can_be_repeated(server, tmp_path, 
     ("content", "message"),
     [
         (archive({"train.csv": ED, "valid.csv": ED}), "lacks test.csv"),
-        (archive(ED_FILES | {"test.csv": ED + b"c,3,proud,x,3,Yes.,,\n"}), r"3 turns \(published: 2\)"),
         (archive(ED_FILES, compresslevel=0).replace(b"I won!", b"I wan!"), "CRC"),
         (archive(ED_FILES)[:-20], "damaged"),
     ],
-    ids=["incomplete", "other-counts", "changed-byte", "cut"],
+    ids=["incomplete", "changed-byte", "cut"],
 )
-def test_an_archive_is_verified_by_its_content(server, tmp_path, content, message):
+def test_an_archive_is_verified_by_its_content(server, monkeypatch, tmp_path, content, message):
+    pin(monkeypatch, content)
     server.files["ed.tar.gz"] = content
     with pytest.raises(UserError, match=message):
         first_text("empatheticdialogues")
     assert cached(tmp_path) == []
 
 
-def test_only_the_wanted_members_are_extracted(server, tmp_path):
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_an_archive_with_one_other_word_is_refused(server, tmp_path, by_hand):
+    other = archive({name: ED.replace(b"won", b"ran") for name in ED_FILES})
+    if by_hand:
+        (tmp_path / "empatheticdialogues").mkdir()
+        (tmp_path / "empatheticdialogues/ed.tar.gz").write_bytes(other)
+    else:
+        server.files["ed.tar.gz"] = other
+    with pytest.raises(UserError, match="wrong checksum"):
+        first_text("empatheticdialogues")
+    assert cached(tmp_path) == ["ed.tar.gz"] * by_hand
+
+
+def test_only_the_wanted_members_are_extracted(server, monkeypatch, tmp_path):
     server.files["ed.tar.gz"] = archive(
         ED_FILES | {"../outside.txt": b"x", "empatheticdialogues/notes": b"x"}
     )
+    pin(monkeypatch, server.files["ed.tar.gz"])
     first_text("empatheticdialogues")
     assert cached(tmp_path) == ["test.csv", "train.csv", "valid.csv"]
 

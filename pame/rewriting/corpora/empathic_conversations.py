@@ -7,8 +7,6 @@ import math
 import re
 from pathlib import Path
 
-import pooch
-
 from pame.data_modules.corpus import known_split
 from pame.data_modules.download import fetch_archive
 from pame.data_modules.rows import find_file
@@ -77,13 +75,8 @@ class EmpathicConversations(SentenceCorpus):
 
     def _file(self, name: str) -> Path:
         if self.root is None:
-            fetch_archive(URL, list(SHA256), cache_folder(self.name), _verify)
+            fetch_archive(URL, list(SHA256), cache_folder(self.name), SHA256)
         return find_file(self.root or cache_folder(self.name), (self.name,), name)
-
-
-def _verify(folder: Path) -> None:
-    if wrong := [name for name, digest in SHA256.items() if pooch.file_hash(str(folder / name)) != digest]:
-        raise UserError(f"{wrong[0]} has the wrong checksum")
 
 
 def _sentence(row: Row, score: float) -> Sentence:
