@@ -1,5 +1,6 @@
 """Loading a model that the user names by a folder or by a Hugging Face Hub id."""
 
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ from pame.io.paths import Name, with_home
 from pame.io.versioned import read_versioned
 
 _ID = re.compile(r"(\w[\w.-]*)(/[\w.-]+)?", re.ASCII)
+_NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
 
 
 def is_hub_id(name: Name, bare: bool = False) -> bool:
@@ -68,7 +70,20 @@ def loading(what: str, name: Name, cure: str) -> Iterator[str]:
 def load_model(kind: Any, source: str, needs: Callable[[str], bool] = lambda _: True, **options: Any) -> Any:
     """For inside `loading`. transformers would fill a missing weight at random, which looks plausible."""
     options = {"dtype": "float32", "trust_remote_code": False} | options
-    model, found = kind.from_pretrained(source, output_loading_info=True, **options)
+    with _without_conversion():
+        model, found = kind.from_pretrained(source, output_loading_info=True, **options)
     if missing := sorted(key for key in found["missing_keys"] if needs(key) and "pooler." not in key):
         raise ValueError(f"it lacks {len(missing)} weights, such as {missing[0]}")
     return model
+
+
+@contextmanager
+def _without_conversion() -> Iterator[None]:
+    """Of a model without safetensors, such as BLIP, transformers would also download a converted copy."""
+    was_set = _NO_CONVERSION in os.environ
+    os.environ.setdefault(_NO_CONVERSION, "1")
+    try:
+        yield
+    finally:
+        if not was_set:
+            os.environ.pop(_NO_CONVERSION, None)
