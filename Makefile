@@ -90,8 +90,10 @@ rewrite: $(READY) ## Make TEXT="a sentence", or those in FILE, more empathetic
 test: $(READY) ## Run the tests; PAME_DATA=DIR adds those on the real corpora
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
-test-gpu: $(READY) ## Only the tests that need a GPU
-	$(BIN)/python -m pytest -m gpu $(ARGS)
+test-gpu: export HF_HUB_OFFLINE = 1
+test-gpu: $(READY) ## The tests that need a GPU, and the benchmark on a bundled corpus; downloads nothing
+	$(BIN)/python -m pytest -m gpu --durations 5 $(ARGS)
+	$(BIN)/pame bench data.name=everyday trainer.accelerator=cuda --dialogues 32 --rounds 1
 
 test-slow: $(READY) ## Real encoders, timings, compilation, and runs killed 20 times
 	$(BIN)/python -m pytest -m slow -s $(ARGS)

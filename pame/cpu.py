@@ -6,7 +6,9 @@ from functools import cache
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, scaled_dot_product_attention
+from torch.nn.functional import linear
+
+from pame.gpu import fused_attention
 
 DROPOUT_LEVELS = 2**16
 
@@ -78,7 +80,7 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: f
     In bf16, plain products train faster than the fused kernel.
     """
     if not (queries.is_cpu and queries.dtype == torch.bfloat16 and queries.requires_grad):
-        return scaled_dot_product_attention(queries[None], keys[None], values[None], mask, scale=scale)[0]
+        return fused_attention(queries[None], keys[None], values[None], mask, scale)[0]
     keys = keys - keys.detach().mean(1, keepdim=True)  # changes no weight, and keeps scores in bf16's reach
     if mask.dtype == torch.bool:
         mask = torch.zeros_like(mask, dtype=queries.dtype).masked_fill_(~mask, -torch.inf)

@@ -25,6 +25,7 @@ from torch.nn.parallel import DistributedDataParallel
 from pame.distributed.launchers import APART, launcher_layout
 from pame.distributed.progress import Progress
 from pame.errors import UserError, suggest
+from pame.gpu import require_usable
 
 _DEFAULTS = {"num_sanity_val_steps": 0, "log_every_n_steps": 1, "enable_model_summary": False}
 _LEAST = {
@@ -77,6 +78,10 @@ class _Parallel(DDPStrategy):
         super().__init__(find_unused_parameters=True, gradient_as_bucket_view=True)
         self.compress = compress
 
+    def _setup_model(self, model: torch.nn.Module) -> DistributedDataParallel:
+        """Lightning does it on a side stream, for CUDA graphs. Gradients would then cross streams."""
+        return DistributedDataParallel(model, self.determine_ddp_device_ids(), **self._ddp_kwargs)
+
     def configure_ddp(self) -> None:
         super().configure_ddp()
         if self.compress and isinstance(self.model, DistributedDataParallel):
@@ -122,11 +127,18 @@ def make_trainer(
         trainer = _build(arguments | {"strategy": strategy}, settings)
     if trainer.precision not in _PRECISIONS:
         raise UserError(f"trainer.precision is {trainer.precision}. Choose from: {', '.join(_PRECISIONS)}.")
+    for device in local_devices(trainer):
+        require_usable(device)
     # The module does both, and Lightning refuses them beside manual optimisation.
     trainer.accumulate_grad_batches, trainer.gradient_clip_val = 1, None
     # Its SIGTERM handler sends a message to the other ranks, in the middle of whatever they are exchanging.
     trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
     return trainer
+
+
+def local_devices(trainer: Trainer) -> list[torch.device]:
+    """One for each rank on this node."""
+    return getattr(trainer.strategy, "parallel_devices", None) or [trainer.strategy.root_device]
 
 
 def lone_trainer(what: str, settings: Mapping[str, Any]) -> Trainer:

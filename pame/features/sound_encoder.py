@@ -12,6 +12,7 @@ from pame.cpu import speed_up
 from pame.errors import UserError
 from pame.features.encoder import Encoder, weights_digest
 from pame.features.sound import RATE
+from pame.gpu import default_device
 from pame.io.hub import load_model, loading
 
 DEFAULT = "openai/whisper-base"
@@ -31,7 +32,7 @@ class SoundEncoder(Encoder):
         self.tower: Any = (model.get_encoder() if self.is_whisper else model).eval()
         used = (weight for key, weight in self.tower.named_parameters() if not _is_unused(key))
         self.digest = weights_digest(used, getattr(self.extractor, "do_normalize", None))
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.device = default_device()
         speed_up(self.tower)
 
     def prepare(self, frame: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from pame.errors import UserError
 from pame.features.encoder import VisionEncoder, weights_digest
+from pame.gpu import default_device
 from pame.io.hub import load_model, loading
 
 DEFAULT = "Salesforce/blip-image-captioning-base"
@@ -28,7 +29,7 @@ class TransformersEncoder(VisionEncoder):
             preprocessing = ImageProcessingMixin.get_image_processor_dict(source)[0]
         used = (weight for key, weight in self.tower.named_parameters() if not key.startswith("pooler."))
         self.digest = weights_digest(used, preprocessing)
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.device = default_device()
 
     def prepare(self, frame: Image.Image) -> np.ndarray:
         return self.processor(frame, return_tensors="np")["pixel_values"][0]

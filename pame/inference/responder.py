@@ -9,6 +9,7 @@ import torch
 
 from pame.dialogue import VISION
 from pame.errors import UserError, first_line
+from pame.gpu import default_device
 from pame.inference.conversation import Conversation
 from pame.inference.engine import Engine, Options
 from pame.inference.labelling import Label
@@ -96,6 +97,6 @@ class Responder:
 
 def _device(name: str | None) -> torch.device:
     try:
-        return torch.zeros(1, device=name or ("cuda" if torch.cuda.is_available() else "cpu")).device
+        return torch.zeros(1, device=name or default_device()).device
     except (RuntimeError, AssertionError) as error:  # a build without CUDA raises the second
         raise UserError(f"Cannot use the device '{name}': {first_line(error)}\nTry cpu or cuda:0.") from None

@@ -6,12 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
 from huggingface_hub import hf_hub_download
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from pame.cpu import speed_up
 from pame.errors import UserError
+from pame.gpu import default_device
 from pame.io.hub import load_model, loading
 from pame.llm.chat import Answer, Request
 from pame.llm.decoding import Continuation, continue_all
@@ -35,7 +35,8 @@ class LocalModel:
     @cached_property
     def model(self) -> Any:
         """Loaded only once an answer is missing from the cache."""
-        device, dtype = ("cuda", "auto") if torch.cuda.is_available() else ("cpu", "float32")
+        device = default_device()
+        dtype = "auto" if device.type == "cuda" else "float32"
         with loading("chat model", self.model_name, CURE) as source:
             model = load_model(AutoModelForCausalLM, source, dtype=dtype)
             speed_up(model)

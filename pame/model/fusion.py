@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
 
 from pame.cpu import Dropout, Linear
 from pame.dialogue import VISION
+from pame.gpu import fused_attention
 from pame.model.attention import TreeAttention
 from pame.model.backbones.base import Shape
 from pame.model.backbones.layers import FeedForward, HeadProjections, SelfAttention
@@ -51,7 +51,7 @@ class CrossAttention(nn.Module):
 
     def forward(self, states: Tensor, scene: Scene, turn: Tensor) -> Tensor:
         queries = self.query(self.norm(states)).unflatten(1, (self.num_heads, -1)).transpose(0, 1)
-        mixed = scaled_dot_product_attention(queries[None], scene.keys, scene.values, scene.visible[turn])
+        mixed = fused_attention(queries[None], scene.keys, scene.values, scene.visible[turn])
         return self.output(mixed[0].transpose(0, 1).flatten(1))
 
 

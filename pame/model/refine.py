@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
 
 from pame.cpu import Linear
 from pame.encoding.batch import StreamBatch
+from pame.gpu import fused_attention
 from pame.model.backbones.base import Shape
 from pame.model.backbones.layers import HeadProjections
 from pame.model.standardiser import Standardiser
@@ -36,7 +36,7 @@ class RefineEncoder(nn.Module):
         states = self.project(self.standardise(features))
         queries, keys, values = (part.transpose(1, 2) for part in self.input(states))
         mask = None if is_real is None else is_real[:, None, None]
-        mixed = scaled_dot_product_attention(queries, keys, values, mask).transpose(1, 2).flatten(2)
+        mixed = fused_attention(queries, keys, values, mask).transpose(1, 2).flatten(2)
         return self.norm(states + self.output(mixed))
 
     def refine(self, name: str, stream: StreamBatch) -> Refined:

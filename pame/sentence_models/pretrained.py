@@ -9,6 +9,7 @@ import transformers
 from tqdm import tqdm
 
 from pame.cpu import speed_up
+from pame.gpu import default_device
 from pame.io.hub import load_model, loading
 from pame.io.paths import Name
 
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 
 def for_inference(model: Any) -> Any:
     speed_up(model)
-    return model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
+    return model.to(default_device()).eval()
 
 
 class Pretrained:

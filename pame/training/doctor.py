@@ -15,8 +15,9 @@ from pame.data_modules.empathetic_dialogues import EmpatheticDialogues
 from pame.data_modules.meld import Meld
 from pame.dialogue import SPLITS
 from pame.distributed.all_reduce import MEGABYTES, all_reduce_seconds
-from pame.distributed.trainer import make_trainer
+from pame.distributed.trainer import local_devices, make_trainer
 from pame.errors import UserError, first_line
+from pame.gpu import UnusableGpu
 from pame.io.cache import cache_folder
 from pame.io.paths import with_home
 from pame.runs.provenance import git_commit
@@ -37,7 +38,10 @@ class Finding:
 def doctor(config: Config, timeout: float) -> Iterator[Finding]:
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("pame", "torch", "lightning"))
     yield Finding("Versions", f"{versions}, Python {platform.python_version()}, commit {git_commit()}")
-    yield from _hardware(config, timeout)
+    try:
+        yield from _hardware(config, timeout)
+    except UnusableGpu as error:
+        yield Finding("Device", str(error), ok=False)
     yield from _data(config)
     yield _tracking(config)
     yield Finding("SLURM", "sbatch is installed" if shutil.which("sbatch") else "sbatch is not installed")
@@ -50,7 +54,7 @@ def doctor(config: Config, timeout: float) -> Iterator[Finding]:
 def _hardware(config: Config, timeout: float) -> Iterator[Finding]:
     precision = training_precision(config.trainer.get("accelerator", "auto"))
     trainer = make_trainer({"precision": precision} | config.trainer)
-    devices = getattr(trainer.strategy, "parallel_devices", None) or [trainer.strategy.root_device]
+    devices = local_devices(trainer)
     for device in dict.fromkeys(devices):
         if device.type == "cuda":
             card = torch.cuda.get_device_properties(device)

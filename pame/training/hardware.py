@@ -10,6 +10,7 @@ import torch
 
 from pame.cpu import has_fast_bf16
 from pame.encoding.tree import Tree
+from pame.gpu import default_device
 from pame.model.network import Network
 
 MATMUL_SHARE = 0.45  # of a bare matrix product's rate, which a whole training step reaches on a CPU
@@ -17,7 +18,7 @@ MATMUL_SHARE = 0.45  # of a bare matrix product's rate, which a whole training s
 
 def training_precision(accelerator: str) -> str:
     """bf16 only where the hardware has it: emulated, it is many times slower than fp32."""
-    if accelerator != "cpu" and torch.cuda.is_available():
+    if accelerator != "cpu" and default_device().type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     elif accelerator != "cpu" and torch.backends.mps.is_available():
         native = False

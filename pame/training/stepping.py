@@ -167,5 +167,6 @@ class SteppingModule(LightningModule):
             ],
             # A random model learns at large rates, where 1e-8 would make steps of rounding errors.
             eps=1e-6 if self.config.model.random_width else 1e-8,
-            fused=self.trainer.precision != "16-mixed",  # the clipping would see gradients that are scaled
+            # Fused, the clipping would see gradients that are scaled. False would rule out `foreach` too.
+            fused=None if self.trainer.precision == "16-mixed" else True,
         )

@@ -45,6 +45,22 @@ def test_a_step_waits_only_for_its_tokens(model, rules, most):
     assert 1 <= (counts[1] - counts[0]) / STEPS <= most
 
 
+def test_a_training_pass_mixes_no_devices_and_never_attends_through_cudnn(model):
+    (bundle, batch, _), allowed = model, []
+
+    class Watching(PretendGpu):
+        def __torch_function__(self, function, *rest):
+            if function is torch.nn.functional.scaled_dot_product_attention:
+                allowed.append(torch.backends.cuda.cudnn_sdp_enabled())
+            return super().__torch_function__(function, *rest)
+
+    with Watching(bundle.network):
+        losses = bundle.network(batch.to(GPU)).token_losses
+    torch.testing.assert_close(losses, bundle.network(batch).token_losses)
+    assert set(allowed) == {False}
+    assert torch.backends.cuda.cudnn_sdp_enabled()
+
+
 @torch.no_grad()
 def test_the_fusion_encoder_reads_replies_only_for_the_residual(model):
     bundle, batch, settings = model

@@ -4,6 +4,7 @@ import json
 import math
 import random
 import signal
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -11,10 +12,14 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoTokenizer
 
+from pame.config import DecodeConfig
 from pame.dialogue import Dialogue, Turn
 from pame.distributed import workers
+from pame.inference.answering import Answering
 from support import processes
-from support.made_up import WORDS, small, write_corpus
+from support.families import chat_bundle, chats, save_family
+from support.files import parse_lines
+from support.made_up import WORDS, batch_of, small, write_corpus
 from support.runs import WITHOUT_DROPOUT, before_step, crash, distance, record, saved_step, weights
 
 GPUS = torch.cuda.device_count()
@@ -34,7 +39,36 @@ def test_every_gpu_is_used_unasked_and_trains_as_a_cpu_does(finetune):
     assert distance(weights("run"), weights("cpu")) < 1e-4
 
 
+@pytest.mark.parametrize(("rules", "most"), [({"top_p": 0}, 1), ({"num_beams": 2}, 2)], ids=str)
+@torch.no_grad()
+def test_a_gpu_decodes_as_a_cpu_does_and_waits_only_for_the_tokens(tmp_path, rules, most):
+    bundle, replies, waits = chat_bundle(save_family(tmp_path, "mistral")), {}, {}
+    batch = batch_of(bundle, chats(0, 4, (5, 5)))
+    for device, steps in (("cpu", 9), ("cuda", 2), ("cuda", 1), ("cuda", 9)):  # the second warms up
+        bundle.network.to(device)
+        settings = DecodeConfig(min_steps=steps, max_steps=steps, no_repeat_ngram_size=2, **rules)
+        answers = Answering(bundle, batch.to(torch.device(device)), settings)
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                replies[device] = answers.token_ids(0)
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+        waits[steps] = sum("synchronizing" in str(warning.message) for warning in caught)
+    assert replies["cuda"] == replies["cpu"]
+    assert 8 <= waits[9] - waits[1] <= 8 * most
+
+
+def test_the_chat_recipe_trains_and_answers(pame, corpus, tmp_path):
+    base = save_family(tmp_path / "llama", "llama")
+    settings = [f"model.base={base}", "init_from=null", "trainer.max_steps=3", "trainer.devices=1"]
+    pame("finetune", corpus, "-c", "chat", *settings, "decode.max_steps=4", "run.dir=run")
+    assert math.isfinite(record("run")["valid_loss"])
+    assert len(parse_lines(pame("generate", "run", corpus / "test.jsonl"))) == 6
+
+
 @pytest.mark.gpu(count=2)
+@pytest.mark.filterwarnings("error:The AccumulateGrad node")
 def test_two_gpus_train_and_score_as_one_does(finetune, pame):
     finetune(*EXACT, "trainer.devices=1", "run.dir=one")
     finetune(*EXACT, "trainer.devices=2")

@@ -1,10 +1,15 @@
 """The settings that fit a run to its hardware, and `pame doctor`. `test_gpu.py` has what needs a GPU."""
 
+import sys
+from types import SimpleNamespace
+
 import pytest
 import torch
 
-from pame.distributed import all_reduce
+from pame.config import Config
+from pame.distributed import all_reduce, trainer
 from pame.model.network import Network
+from pame.training.stepping import SteppingModule
 from support.files import parse_lines
 from support.made_up import batch_of, lively_bundle, random_dialogues
 from support.runs import WITHOUT_DROPOUT, before_step, distance, same, weights
@@ -46,6 +51,40 @@ def test_tf32_holds_for_training_alone(finetune, monkeypatch, allowed):
     before_step(monkeypatch, 0, lambda _: seen.append(torch.backends.cuda.matmul.allow_tf32))
     finetune(f"hardware.tf32={allowed}")
     assert (seen, torch.backends.cuda.matmul.allow_tf32) == ([allowed], False)
+
+
+def test_under_16_mixed_adam_updates_all_weights_at_once_where_torch_can(monkeypatch):
+    weight, calls = torch.nn.Parameter(torch.ones(2)), []
+    monkeypatch.setattr(
+        sys.modules["torch.optim.optimizer"], "_get_foreach_kernels_supported_devices", lambda: ["cpu"]
+    )
+    monkeypatch.setattr(
+        sys.modules["torch.optim.adam"], "_multi_tensor_adam", lambda *_, **__: calls.append(1)
+    )
+    module = SimpleNamespace(
+        config=Config(),
+        trainer=SimpleNamespace(precision="16-mixed"),
+        rated_parameters=lambda: [(0.1, weight)],
+    )
+    weight.sum().backward()
+    SteppingModule.configure_optimizers(module).step()
+    assert calls
+
+
+def test_ddp_is_set_up_on_the_stream_that_trains(monkeypatch):
+    strategy = trainer._Parallel(compress=False)
+    strategy.model = network = SteppingModule(Config())
+    monkeypatch.setattr(strategy, "determine_ddp_device_ids", lambda: [0])
+    monkeypatch.setattr(strategy, "_register_ddp_hooks", lambda: None)
+    monkeypatch.setattr(torch.cuda, "Stream", lambda: pytest.fail("a side stream"))
+    monkeypatch.setattr(torch.nn.parallel.DistributedDataParallel, "__init__", remember)
+    strategy.configure_ddp()
+    assert strategy.model.given == (network, [0], True)
+
+
+def remember(ddp, module, device_ids, **options):
+    torch.nn.Module.__init__(ddp)
+    ddp.given = (module, device_ids, options["find_unused_parameters"])
 
 
 def test_running_out_of_memory_in_scoring_names_its_own_setting(finetune, pame, corpus, monkeypatch):
