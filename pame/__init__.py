@@ -7,6 +7,7 @@ from pame.errors import UserError
 
 if TYPE_CHECKING:
     from pame.evaluation.evaluate import evaluate
+    from pame.exporting.export import export
     from pame.inference.conversation import Conversation
     from pame.inference.labelling import Label
     from pame.inference.reply import Reply, Stream
@@ -27,6 +28,7 @@ __all__ = [
     "TrainingModule",
     "UserError",
     "evaluate",
+    "export",
     "finetune",
     "pretrain",
 ]
@@ -41,6 +43,7 @@ _MODULES = {
     "Stream": "inference.reply",
     "TrainingModule": "training.module",
     "evaluate": "evaluation.evaluate",
+    "export": "exporting.export",
     "finetune": "training.stages",
     "pretrain": "training.stages",
 }

@@ -13,6 +13,7 @@ from pame.cli import (
     bench,
     data,
     doctor,
+    export,
     judge,
     labellers,
     personality,
@@ -34,6 +35,7 @@ app = typer.Typer(
 )
 app.add_typer(runs.app)
 app.add_typer(answer.app)
+app.add_typer(export.app)
 app.add_typer(rewrite.app)
 app.add_typer(ablate.app)
 app.add_typer(bench.app)

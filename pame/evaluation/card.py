@@ -83,7 +83,7 @@ def _card(run: Run, config: Config, manifest: Mapping[str, Any], stored: Mapping
         key: value if key == "model.system_prompt" else _without_folders(value)
         for key, value in deciding_settings(config).items()
     }
-    tables = [_data(manifest), _figures(run, config, stored)]
+    tables = [data_and_terms(manifest), _figures(run, config, stored)]
     return "\n\n".join(
         [
             f"---\n{yaml.safe_dump(header)}---",
@@ -99,7 +99,7 @@ def _card(run: Run, config: Config, manifest: Mapping[str, Any], stored: Mapping
     )
 
 
-def _data(manifest: Mapping[str, Any]) -> Table:
+def data_and_terms(manifest: Mapping[str, Any]) -> Table:
     settings, senses = manifest["settings"], manifest["senses"]
     start = "random weights" if settings["random_width"] else _without_folders(settings["base"])
     verbs = {VISION: "sees pictures", AUDIO: "hears sound"}

@@ -181,7 +181,8 @@ class Stock(Backbone):
 
     def merge_adapters(self) -> None:
         if hasattr(self, "digest") and self.input_embeddings.weight.dtype == torch.float32:
-            for name, module in list(self.model.named_modules()):
+            # Inner ones first, as those of a mixture's experts wrap each other.
+            for name, module in reversed(list(self.model.named_modules())):
                 if hasattr(module, "lora_A"):
                     module.merge()
                     self.model.set_submodule(name, module.get_base_layer())

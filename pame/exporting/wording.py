@@ -1,0 +1,58 @@
+"""All that a model's prompts are made of, as plain data, from which both of its templates are written."""
+
+import json
+from dataclasses import dataclass
+
+from pame.encoding.chat_tree import TRAIT_WORDS
+from pame.io.messages import ASSISTANT, USER
+from pame.model.bundle import Bundle
+
+SIDES = (USER, ASSISTANT)  # the second is whoever replies
+
+
+@dataclass(frozen=True)
+class Wording:
+    """Markup is by the side of the message that follows it, but `before_reply` by that of the last one."""
+
+    opening: dict[str, str]  # where there is no system prompt
+    before_system: str
+    after_system: dict[str, str]
+    between: dict[str, dict[str, str]]  # first by the side of the message before
+    before_reply: dict[str, str]
+    after_reply: str
+    system_prompt: str
+    names_speakers: bool
+    takes_persona: bool
+    states_personality: bool
+    emotions: list[str]
+    intents: list[str]
+    trait_words: dict[str, str]
+
+    @staticmethod
+    def of(bundle: Bundle) -> "Wording":
+        template, settings, habits = bundle.tokenizer.template, bundle.network.settings, bundle.habits
+        assert template
+        sides = {side: side == ASSISTANT and not habits.names_speakers for side in SIDES}
+        return Wording(
+            opening={side: template.root(None, role)[0] for side, role in sides.items()},
+            before_system=template.before_system,
+            after_system={side: template.root("a prompt", role)[-1] for side, role in sides.items()},
+            between={
+                last: {side: template.between(sides[last], role) for side, role in sides.items()}
+                for last in sides
+            },
+            before_reply={side: template.before_reply(role) for side, role in sides.items()},
+            after_reply=bundle.tokenizer.backend.id_to_token(bundle.tokenizer.end),
+            system_prompt=settings.system_prompt or "",
+            names_speakers=habits.names_speakers,
+            takes_persona=settings.personality,
+            states_personality=settings.personality and habits.speaker_types,
+            emotions=list(bundle.network.labels),
+            intents=list(habits.intents),
+            trait_words=TRAIT_WORDS,
+        )
+
+
+def literal(value: object) -> str:
+    """As Jinja reads it and, if it is text, Go."""
+    return json.dumps(value, ensure_ascii=False)
