@@ -10,7 +10,7 @@ from pame.llm.client import connect
 from pame.rewriting import rewriter
 from pame.sentence_models.defaults import CLASSIFIER, MEANING_MODEL, NAME_MODEL, SCORER
 from support.files import ROOT
-from support.served import noise, save_model
+from support.served import noise, save_chat_model, save_model
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -31,6 +31,7 @@ def test_the_examples_run(page, base, vit, raters, server, tmp_path, monkeypatch
     }.items():
         shutil.copytree(raters / name, folder)
     save_model(Path("checkpoints/pretrain/model"), base, vit)
+    save_chat_model(Path("checkpoints/demo/model"), base)
     noise(0).save("face.png")
     exec("\n".join(examples(page)), {})
     assert capsys.readouterr().out.strip()
