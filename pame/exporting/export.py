@@ -56,14 +56,13 @@ def export(run: Name, folder: Name, *settings: str, dtype: str = "float32") -> P
         raise UserError(f"{idle[0]} has no effect on an export. It takes: {', '.join(SETTINGS)}.")
     with filling(target) as partial, curing_out_of_memory(_MORE_MEMORY):
         bundle = load_bundle(source, torch.float32, config.model.base)
-        network, marks = bundle.network, bundle.tokenizer.marks
+        network = bundle.network
         network.settings = replace(network.settings, system_prompt=config.model.system_prompt)
         check_decoding(network, config.decode)
         wording, positions = Wording.of(bundle), network.generator.shape.max_positions
         _save_model(bundle, config.decode, dtype, partial)
         _save_tokenizer(bundle, chat_template(wording), partial)
-        ends = [*map(bundle.tokenizer.backend.id_to_token, (marks.end, *marks.other_ends))]
-        write_text(partial / "Modelfile", modelfile(wording, config.decode, positions, ends))
+        write_text(partial / "Modelfile", modelfile(wording, config.decode, positions))
         write_text(partial / "README.md", card(manifest, wording, positions))
         _warn_of_other_tokens(bundle, partial)
     return target
@@ -159,7 +158,7 @@ def _warn_of_other_tokens(bundle: Bundle, folder: Path) -> None:
     roles, texts = ("user", "assistant", "user"), ("Hi.", "Hello!", "Why?")
     messages = [{"role": role, "content": text} for role, text in zip(roles, texts, strict=True)]
     labels: dict[str, Sequence[str]] = {"emotion": bundle.network.labels, "intent": bundle.habits.intents}
-    asked = {control: known[0] for control, known in labels.items() if known}
+    asked: dict[str, Any] = {control: known[0] for control, known in labels.items() if known}
     speaker = Prediction((0.5,) * 4, 0).stating("ENFP")
     controls = settle_controls(bundle, read_controls(bundle, asked), None, speaker)
     [tree] = bundle.encoder.encode(

@@ -9,7 +9,7 @@ from pame.exporting.wording import SIDES, Wording, literal
 from pame.io.messages import ASSISTANT, SYSTEM
 
 
-def modelfile(wording: Wording, decode: DecodeConfig, positions: int, ends: Sequence[str]) -> str:
+def modelfile(wording: Wording, decode: DecodeConfig, positions: int) -> str:
     parameters = [
         ("temperature", decode.temperature if decode.num_beams == 1 else 0),
         ("top_p", decode.top_p),
@@ -18,7 +18,7 @@ def modelfile(wording: Wording, decode: DecodeConfig, positions: int, ends: Sequ
         ("repeat_last_n", positions),
         ("num_predict", decode.max_steps),
         ("num_ctx", positions),
-        *(("stop", f'"{end}"') for end in ends),
+        *(("stop", f'"{end}"') for end in wording.ends),
     ]
     template = "\n".join(f"{{{{- {action} -}}}}" for action in _actions(wording))
     lines = ["FROM .", *(f"PARAMETER {name} {value}" for name, value in parameters)]

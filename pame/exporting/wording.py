@@ -19,7 +19,7 @@ class Wording:
     after_system: dict[str, str]
     between: dict[str, dict[str, str]]  # first by the side of the message before
     before_reply: dict[str, str]
-    after_reply: str
+    ends: list[str]  # of a reply. Training wrote the first.
     system_prompt: str
     names_speakers: bool
     takes_persona: bool
@@ -30,7 +30,8 @@ class Wording:
 
     @staticmethod
     def of(bundle: Bundle) -> "Wording":
-        template, settings, habits = bundle.tokenizer.template, bundle.network.settings, bundle.habits
+        tokenizer, settings, habits = bundle.tokenizer, bundle.network.settings, bundle.habits
+        template = tokenizer.template
         assert template
         sides = {side: side == ASSISTANT and not habits.names_speakers for side in SIDES}
         return Wording(
@@ -42,7 +43,9 @@ class Wording:
                 for last in sides
             },
             before_reply={side: template.before_reply(role) for side, role in sides.items()},
-            after_reply=bundle.tokenizer.backend.id_to_token(bundle.tokenizer.end),
+            ends=[
+                str(tokenizer.backend.id_to_token(id)) for id in (tokenizer.end, *tokenizer.marks.other_ends)
+            ],
             system_prompt=settings.system_prompt or "",
             names_speakers=habits.names_speakers,
             takes_persona=settings.personality,
