@@ -4,7 +4,7 @@ import warnings
 from types import MethodType
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 SCALE = 2  # alpha over the rank
 _NAME = "default"  # what peft calls a sole adapter
@@ -13,22 +13,22 @@ _NAME = "default"  # what peft calls a sole adapter
 def add_adapters(model: Any, rank: int) -> None:
     """To every linear layer but the head. All else is frozen."""
     from peft import LoraConfig, inject_adapter_in_model
+    from peft.tuners.lora import Linear
 
     adapters = LoraConfig(r=rank, lora_alpha=SCALE * rank, target_modules="all-linear")
     with warnings.catch_warnings(action="ignore"):  # that it turns GPT-2's transposed layers round
         inject_adapter_in_model(adapters, model)
-    for _, layer in _adapted(model):
-        layer.forward = MethodType(_forward, layer)
+    for layer in model.modules():
+        if type(layer) is Linear:  # not a mixture's experts
+            layer.forward = MethodType(_forward, layer)  # type: ignore[method-assign]
 
 
-def merge_adapters(model: nn.Module) -> None:
-    for name, layer in _adapted(model):
-        layer.merge()
-        model.set_submodule(name, layer.get_base_layer())
-
-
-def _adapted(model: nn.Module) -> list[tuple[str, Any]]:
-    return [(name, module) for name, module in model.named_modules() if hasattr(module, "lora_A")]
+def merge_adapters(model: Any) -> None:
+    # Inner ones first, as those of a mixture's experts wrap each other.
+    for name, layer in reversed(list(model.named_modules())):
+        if hasattr(layer, "lora_A"):
+            layer.merge()
+            model.set_submodule(name, layer.get_base_layer())
 
 
 def _forward(layer: Any, states: Tensor) -> Tensor:
