@@ -1,1 +1,1 @@
-"""PAME against the usual way: a Hugging Face GPT-2 with one padded row for each reply."""
+"""PAME against its peers: Hugging Face's GPT-2, TRL, transformers and llama.cpp."""

@@ -1,13 +1,14 @@
-"""Training a Hugging Face GPT-2 on padded rows, in a bare loop with PAME's optimiser and schedule."""
+"""A Hugging Face model on rows: trained in a bare loop with PAME's optimiser and schedule, or generating."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
-from transformers import GPT2LMHeadModel
+from torch import Tensor
+from transformers import GenerationConfig, GPT2LMHeadModel
 
-from pame.benchmark.rows import Batches, training_inputs
+from pame.benchmark.rows import Batches, Row, prompt_inputs, training_inputs
 from pame.config import Config
 from pame.cpu import keep_freed_memory
 from pame.distributed.launchers import launcher_layout
@@ -30,6 +31,11 @@ def one_device(config: Config, **arguments: Any) -> Trainer:
     return make_trainer({"accelerator": accelerator, "devices": 1, "precision": precision} | arguments)
 
 
+def frozen_dtype(trainer: Trainer) -> torch.dtype:
+    """Of a base under adapters."""
+    return torch.bfloat16 if trainer.precision == "bf16-mixed" else torch.float32
+
+
 def fast_options(dropout: float) -> dict[str, Any]:
     """For a GPT2Config: the fused GELU and attention, and dropout only where PAME has it."""
     return {
@@ -41,7 +47,12 @@ def fast_options(dropout: float) -> dict[str, Any]:
     }
 
 
-def train_plain(model: GPT2LMHeadModel, batches: Batches, config: Config) -> Iterator[float]:
+def train_plain(
+    model: GPT2LMHeadModel,
+    batches: Batches,
+    config: Config,
+    inputs_of: Callable[[Sequence[Row]], dict[str, Tensor]] = training_inputs,
+) -> Iterator[float]:
     """Yields each step's loss."""
     trainer, settings = one_device(config), config.optim
     device, dtype = trainer.strategy.root_device, AUTOCAST.get(trainer.precision)
@@ -54,7 +65,7 @@ def train_plain(model: GPT2LMHeadModel, batches: Batches, config: Config) -> Ite
     optimizer = torch.optim.AdamW(groups, fused=True)
     scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
     for step, batch in enumerate(batches):
-        inputs = {name: tensor.to(device) for name, tensor in training_inputs(batch).items()}
+        inputs = {name: tensor.to(device) for name, tensor in inputs_of(batch).items()}
         with torch.autocast(device.type, dtype, enabled=dtype is not None):
             loss = model(**inputs, use_cache=False).loss
         scaler.scale(loss).backward()
@@ -67,3 +78,14 @@ def train_plain(model: GPT2LMHeadModel, batches: Batches, config: Config) -> Ite
         scaler.update()
         optimizer.zero_grad()
         yield loss.item()
+
+
+def generate_plain(
+    model: Any, batch: Sequence[Row], steps: int, streamer: Any = None, **options: Any
+) -> list[list[int]]:
+    """`steps` tokens after each history, greedy unless `options` say otherwise."""
+    inputs = {name: tensor.to(model.device) for name, tensor in prompt_inputs(batch).items()}
+    settings = GenerationConfig(max_new_tokens=steps, pad_token_id=0, **{"do_sample": False} | options)
+    output = model.generate(**inputs, generation_config=settings, streamer=streamer)
+    assert output.shape[1] == inputs["input_ids"].shape[1] + steps
+    return output[:, -steps:].tolist()

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch.utils.benchmark import Timer
 
-from pame.benchmark.workload import Workload
+from pame.benchmark.paper_workload import Workload
 from pame.cpu import project
 from pame.encoding.tree import Tree
 from pame.model.backbones.base import Shape

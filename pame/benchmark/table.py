@@ -1,54 +1,85 @@
-"""The benchmark's results as a Markdown table."""
+"""The benchmark's results as Markdown tables."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-NAMES = {
-    ("train", "pame"): "Training: PAME",
-    ("train", "padded"): "Training: random batches of 8 rows",
-    ("train", "bucketed"): "Training: the same, sorted by length",
-    ("generate", "pame"): "Generating: PAME",
-    ("generate", "single"): "Generating: one reply at a time",
-    ("generate", "batched"): "Generating: batches of 32",
+from pame.benchmark.bench import RACES
+from pame.benchmark.lap import Race
+
+COLUMNS = {  # each is shown for the races that have it
+    "first_token_seconds": ("First token", "{:.3f} s"),
+    "peak_memory_gb": ("Peak memory", "{:.1f} GB"),
+    "padding_share": ("Padding", "{:.0%}"),
+    "matmul_share": ("Of matrix rate", "{:.0%}"),
 }
-HEADER = ("", "Replies a second", "PAME's speed-up", "Peak memory", "Padding", "Of matrix rate")
 
 
 def markdown(results: Mapping[str, Any]) -> str:
-    rows = [HEADER, ("---", *["--:"] * (len(HEADER) - 1))]
-    for (task, name), title in NAMES.items():
-        own, key = results[task][name], f"{task}_vs_{name}"
-        rate = "{:.2f} ({:.2f} to {:.2f})".format(own["replies_per_second"], *own["range"])
-        ratio = ""
-        if key in results["speedup"]:
-            ratio = "{:.1f}x ({:.1f} to {:.1f})".format(
-                results["speedup"][key], *results["speedup_range"][key]
-            )
-        shares = (f"{own[share]:.0%}" for share in ("padding_share", "matmul_share"))
-        rows.append((title, rate, ratio, f"{own['peak_memory_gb']:.1f} GB", *shares))
+    tables = [_table(race, results) for race in RACES.values() if race.section in results]
+    return "\n\n".join([*tables, "\n".join(_notes(results))])
+
+
+def _table(race: Race, results: Mapping[str, Any]) -> str:
+    section, is_ranged = results[race.section], results["setup"]["rounds"] > 1
+    columns = {key: column for key, column in COLUMNS.items() if key in section["pame"]}
+
+    def ranged(value: float, ends: list[float], unit: str = "") -> str:
+        return f"{value:.2f}{unit}" + " ({:.2f} to {:.2f})".format(*ends) * is_ranged
+
+    header = [race.title, "Replies a second", "PAME's speed-up", *(name for name, _ in columns.values())]
+    rows = [[*header, "Against PAME's"], ["---", *["--:"] * len(header)]]
+    for name, own in section.items():
+        ratio = agreed = ""
+        if (key := race.key(name)) in results["speedup"]:
+            ratio = ranged(results["speedup"][key], results["speedup_range"][key], "x")
+            agreed = _agreed(results["agreement"][key])
+        rate, cells = (
+            ranged(own["replies_per_second"], own["range"]),
+            (form.format(own[column]) for column, (_, form) in columns.items()),
+        )
+        rows.append([race.contenders[name].title, rate, ratio, *cells, agreed])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows]
-    return "\n".join([*lines, "", *_notes(results)])
+    return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows)
 
 
-def _notes(results: Mapping[str, Any]) -> list[str]:
-    setup, rate = results["setup"], results["matmul_gflops"]
+def _agreed(figures: Mapping[str, float]) -> str:
+    if "loss" in figures:
+        return "loss {loss:.4f}, and {pame_loss:.4f}".format_map(figures)
+    return "{same_replies} of {replies} replies the same".format_map(figures)
+
+
+def _notes(results: Mapping[str, Any]) -> Iterator[str]:
+    setup = results["setup"]
+    if setup["rounds"] > 1:
+        yield "Medians of {rounds} rounds, with the least and the most.".format_map(setup)
+    yield "{device}, {threads} threads, torch {torch}, transformers {transformers}.".format_map(setup)
+    if chat := setup.get("chat"):
+        peers = (
+            f" {name} {chat[key]}." for key, name in (("trl", "TRL"), ("llama_cpp", "llama.cpp")) if chat[key]
+        )
+        yield (
+            "`chat`: {base} on {corpus}. {steps} steps of {batch_size} dialogues in {precision[train]}. "
+            "{answered_dialogues} dialogues answered and {streamed_replies} replies streamed in "
+            "{precision[generate]}, with {decoding_steps} tokens a reply."
+        ).format_map(chat) + "".join(peers)
+    if "blocks" in setup:
+        yield from _paper_notes(setup, results["matmul_gflops"])
+    for reason in dict.fromkeys(results["skipped"].values()):
+        yield f"Skipped {', '.join(key for key, own in results['skipped'].items() if own == reason)}: {reason}"
+
+
+def _paper_notes(setup: Mapping[str, Any], rates: Mapping[str, float]) -> Iterator[str]:
     sample, split = (
         ", ".join(f"{name} {count:.1f}" for name, count in setup["tokens_per_reply"][part].items())
         for part in ("sample", "split")
     )
-    return [
-        "Medians of {rounds} rounds, with the least and the most. {dialogues} dialogues trained on and "
-        "{answered_dialogues} answered, {blocks} blocks of width {width}, "
-        "{decoding_steps} decoding steps.".format_map(setup),
-        "{device}, {threads} threads, torch {torch}, transformers {transformers}.".format_map(setup),
-        "Matrix rate: "
-        + ", ".join(
-            f"{rate[task]:.0f} GFLOP/s to {task} in {kind}" for task, kind in setup["precision"].items()
-        )
-        + ".",
-        f"Tokens a reply in training: {sample}. In the whole split: {split}.",
-        "Prompt tokens a reply in batches of 32: {sample:.1f}. In the whole split: {split:.1f}.".format_map(
-            setup["prompt_tokens_per_reply"]
-        ),
-    ]
+    yield (
+        "The paper's model: {dialogues} dialogues trained on and {answered_dialogues} answered, "
+        "{blocks} blocks of width {width}, {decoding_steps} decoding steps."
+    ).format_map(setup)
+    measured = (f"{rate:.0f} GFLOP/s to {task} in {setup['precision'][task]}" for task, rate in rates.items())
+    yield f"Matrix rate: {', '.join(measured)}."
+    yield f"Tokens a reply in training: {sample}. In the whole split: {split}."
+    yield "Prompt tokens a reply in batches of 32: {sample:.1f}. In the whole split: {split:.1f}.".format_map(
+        setup["prompt_tokens_per_reply"]
+    )

@@ -1,4 +1,4 @@
-"""The dialogues and the model's shape that all contenders get. Nothing here needs a download."""
+"""The dialogues and the model's shape of the paper's races. No weights are downloaded."""
 
 import math
 import random
@@ -10,7 +10,9 @@ import torch
 from tokenizers import ByteLevelBPETokenizer
 from transformers import GPT2Config
 
+from pame.benchmark.lap import Unavailable
 from pame.benchmark.rows import (
+    GENERATING_BATCH,
     Batches,
     Row,
     padded_tokens,
@@ -21,7 +23,7 @@ from pame.benchmark.rows import (
     sorted_batches,
 )
 from pame.config import Config
-from pame.data_modules.corpus import Corpus
+from pame.data_modules.corpora import open_corpus
 from pame.data_modules.sampler import count_tokens
 from pame.data_modules.selection import scored_replies
 from pame.dialogue import VISION, Dialogue
@@ -34,7 +36,8 @@ from pame.personality.indicator import Indicator
 
 DRAWS = 1000
 ANSWERED_TIMES = 4  # as many dialogues as are trained on, or sorted batches of 32 would be a third padding
-GENERATING_BATCH = 32
+CHECKED_DIALOGUES = 3
+STRIDES = {1: 16, GENERATING_BATCH: 3}  # by the size of a batch
 
 
 @dataclass
@@ -53,6 +56,16 @@ class Workload:
     def rows(self) -> list[Row]:
         return rows_of(self.trees, self.tokenizer)
 
+    @property
+    def checked(self) -> list[Tree]:
+        """On which the contenders' losses and greedy replies are compared."""
+        return sorted(self.trees, key=lambda tree: len(tree.rows))[:CHECKED_DIALOGUES]
+
+    def timed_prompts(self, size: int) -> Batches:
+        """The peers are so slow that only some batches are timed, evenly from the short ones to the long."""
+        batches, stride = prompt_batches(rows_of(self.answered, self.tokenizer), size), STRIDES[size]
+        return batches[stride // 2 :: stride] or batches
+
 
 def usual_batches(rows: Sequence[Row], seed: int) -> dict[str, Batches]:
     return {"padded": random_batches(rows, random.Random(seed)), "bucketed": sorted_batches(rows)}
@@ -64,8 +77,15 @@ def tokens_a_reply(trees: Sequence[Tree], rows: Sequence[Row], seed: int) -> dic
     return {name: count / len(rows) for name, count in ({"tree": count_tokens(trees)} | tokens).items()}
 
 
-def draw_workload(corpus: Corpus, config: Config, size: int) -> Workload:
-    dialogues, shape = corpus.read("train"), gpt2_shape(GPT2Config(), config.model)
+def draw_workload(config: Config, size: int) -> Workload:
+    if config.model.lora_rank or config.model.chat_template:
+        raise Unavailable("`-c chat` and model.lora_rank are not for the paper's model.")
+    try:
+        corpus = open_corpus(config.data, media=False)
+        dialogues = corpus.read("train")
+    except UserError as error:
+        raise Unavailable(str(error)) from None
+    shape = gpt2_shape(GPT2Config(), config.model)
     tokenizer = _learn_tokenizer(dialogues, shape.vocab_size)
     encoder = TreeEncoder(
         tokenizer, Indicator.load(), corpus.labels, shape.max_positions, config.model.speakers
