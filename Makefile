@@ -65,7 +65,9 @@ evaluate: $(READY) ## Score RUN=checkpoints/meld on SPLIT=test
 ablate: $(READY) ## Fine-tune and evaluate the paper's six rows on DATASET=meld, with SEEDS=0
 	@$(BIN)/pame ablate "$(DATASET)" --split $(SPLIT) --seeds "$(SEEDS)" $(strip $(SETTINGS) $(JOB))
 
-bench: $(READY) ## Time PAME against the usual way, on MELD or its copy in ROOT=DIR
+bench: $(READY) ## Time PAME against TRL, llama.cpp and transformers; ROOT=DIR holds copies of the corpora
+	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench]' >&2 || \
+		echo "The peers could not be installed, so their races are skipped." >&2
 	@$(BIN)/pame bench $(if $(filter command,$(origin ROOT)),--root "$(ROOT)") $(SETTINGS)
 
 generate: $(READY) ## Answer the dialogues in FILE=dialogues.jsonl with RUN

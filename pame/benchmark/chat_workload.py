@@ -157,6 +157,6 @@ def _samples(
 
 
 def _grouped_by_length(samples: Sequence[Sample], size: int) -> list[list[Sample]]:
-    """Whole steps, the longest first. PAME gains nothing by it, and a peer pads as little as in a long run."""
+    """Whole steps, the longest first. A peer then pads as little as in a long run."""
     ordered = sorted(samples, key=lambda sample: -len(sample.bare_rows[-1]))
     return [step for step in in_batches(ordered, size) if len(step) == size]

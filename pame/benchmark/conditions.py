@@ -1,14 +1,11 @@
 """What the results say of the machine and the workloads."""
 
 import platform
-from importlib.metadata import version
-from importlib.util import find_spec
 from typing import Any
 
 import torch
 import transformers
 
-from pame.benchmark import llama_server
 from pame.benchmark.chat_workload import ChatWorkload
 from pame.benchmark.paper_workload import Workload, tokens_a_reply
 from pame.benchmark.plain import one_device
@@ -58,8 +55,6 @@ def chat_setup(work: ChatWorkload) -> dict[str, Any]:
             "answered_dialogues": len(work.answered),
             "streamed_replies": len(work.streamed),
             "decoding_steps": config.decode.max_steps,
-            "trl": version("trl") if find_spec("trl") else None,
-            "llama_cpp": llama_server.version(),
         }
     }
 

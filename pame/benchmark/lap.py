@@ -25,6 +25,7 @@ class Lap:
     greedy: Sequence[str] = ()
     first_tokens: Sequence[float] = ()  # the seconds until each streamed reply began
     server_memory_gb: float | None = None  # where another process did the work
+    build: str | None = None  # the peer's version
 
 
 @dataclass(frozen=True)

@@ -31,14 +31,13 @@ from pame.io.atomic import writing
 from pame.io.hub import load_model
 
 PROGRAM = "llama-server"
-SLOTS = 32
-EXTRA = []
+SLOTS = 64  # it gains from large batches. One cache for all slots (`--kv-unified`) was slower.
 TIMEOUT = 600  # seconds, to start or to answer
 
 
 def obstacle(work: ChatWorkload) -> str | None:
     if not shutil.which(PROGRAM):
-        return f"{PROGRAM} is not on the PATH. Install llama.cpp, from conda-forge for one."
+        return f"{PROGRAM} is not on the PATH. Install llama.cpp, best built for this machine."
     if not find_spec("gguf"):
         return "gguf is not installed. In PAME's folder, run: pip install '.[bench]'"
     if not can_write(AutoConfig.from_pretrained(work.base)):
@@ -46,11 +45,6 @@ def obstacle(work: ChatWorkload) -> str | None:
     if not (_on_cpu(work) or "MiB free" in _output("--list-devices").replace("0 MiB, 0 MiB free", "")):
         return f"This {PROGRAM} has no GPU. Install a build that has, or set trainer.accelerator=cpu."
     return None
-
-
-def version() -> str | None:
-    found = shutil.which(PROGRAM) and re.search(r"version: (.*)", _output("--version"))
-    return found[1] if found else None
 
 
 def generate(work: ChatWorkload, in_8_bits: bool = False) -> Lap:
@@ -79,9 +73,7 @@ def generate(work: ChatWorkload, in_8_bits: bool = False) -> Lap:
         order = sorted(range(len(work.answered)), key=lambda at: -len(work.answered[at].rows))
         answers = {at: pool.submit(answer, work.answered[at]) for at in order}
         greedy = [text for at in sorted(answers) for text in answers[at].result()]
-        return Lap(
-            time.perf_counter() - start, len(greedy), greedy=greedy, server_memory_gb=server.memory_gb()
-        )
+        return server.described(Lap(time.perf_counter() - start, len(greedy), greedy=greedy))
 
 
 def stream(work: ChatWorkload, in_8_bits: bool = False) -> Lap:
@@ -94,7 +86,7 @@ def stream(work: ChatWorkload, in_8_bits: bool = False) -> Lap:
                 times.append(time.perf_counter())
             return work.tokenizer.decode(ids), times[0] - start
 
-        return replace(time_streams(work, one), server_memory_gb=server.memory_gb())
+        return server.described(time_streams(work, one))
 
 
 @dataclass(frozen=True)
@@ -102,6 +94,7 @@ class _Server:
     work: ChatWorkload
     process: subprocess.Popen[bytes]
     url: str
+    log: Path
 
     def call(self, method: str, path: str, **options: Any) -> requests.Response:
         session = requests.Session()
@@ -134,7 +127,14 @@ class _Server:
             time.sleep(0.05)
         raise requests.ConnectionError("it did not start")
 
-    def memory_gb(self) -> float:
+    def described(self, lap: Lap) -> Lap:
+        """Its speed depends on the instructions that it was built for, which its log names."""
+        log = self.log.read_text(errors="replace")
+        features = re.findall(r"(\w+) = 1 \|", "".join(re.findall(r"system_info:.*?\|(.*)", log)))
+        build = f"llama.cpp {self.call('GET', '/props').json().get('build_info')} with {', '.join(features)}"
+        return replace(lap, server_memory_gb=self._memory_gb(), build=build)
+
+    def _memory_gb(self) -> float:
         """The most that was resident. Only Linux records that, so elsewhere it is what is resident now."""
         if (status := Path(f"/proc/{self.process.pid}/status")).exists():
             kilobytes = status.read_text().partition("VmHWM:")[2].split()[0]
@@ -169,17 +169,15 @@ def _serving(work: ChatWorkload, slots: int, in_8_bits: bool) -> Iterator[_Serve
         "--cache-ram": 0,  # copies of idle slots, which no later prompt here would use
         **({"--device": "none"} if _on_cpu(work) else {"--gpu-layers": 999, "--split-mode": "none"}),
     }
-    command = [PROGRAM, "--offline", *(str(part) for option in options.items() for part in option), *EXTRA]
-    blas_threads, log = (
-        dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), threads),
-        work.folder / "server.log",
-    )
+    command = [PROGRAM, "--offline", *(str(part) for option in options.items() for part in option)]
+    blas_threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), threads)
+    log = work.folder / "server.log"
     with (
         log.open("wb") as output,
         subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | blas_threads) as process,
     ):
         try:
-            server = _Server(work, process, f"http://127.0.0.1:{port}")
+            server = _Server(work, process, f"http://127.0.0.1:{port}", log)
             server.wait_until_ready()
             yield server
         except requests.RequestException as error:

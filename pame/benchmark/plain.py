@@ -36,6 +36,12 @@ def frozen_dtype(trainer: Trainer) -> torch.dtype:
     return torch.bfloat16 if trainer.precision == "bf16-mixed" else torch.float32
 
 
+def fastest_attention(trainer: Trainer) -> str:
+    """On a CPU in bf16, plain products train faster than the fused kernel."""
+    is_cpu = trainer.strategy.root_device.type == "cpu"
+    return "eager" if is_cpu and trainer.precision == "bf16-mixed" else "sdpa"
+
+
 def fast_options(dropout: float) -> dict[str, Any]:
     """For a GPT2Config: the fused GELU and attention, and dropout only where PAME has it."""
     return {

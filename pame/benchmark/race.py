@@ -56,7 +56,8 @@ def hold(race: Race, work: Any, rounds: int, threads: int) -> dict[str, dict[str
 
 def agreement(ours: Lap, theirs: Lap) -> dict[str, float]:
     """What shows that a peer did the same job."""
-    for reads, loss in theirs.losses.items():
+    if theirs.losses:
+        [(reads, loss)] = theirs.losses.items()
         return {"loss": loss, "pame_loss": ours.losses[reads]}
     same = sum(our == their for our, their in zip(ours.greedy, theirs.greedy, strict=True))
     return {"same_replies": same, "replies": len(ours.greedy)}
@@ -105,6 +106,8 @@ def _summary(entries: Sequence[Entry], machine_rate: float) -> dict[str, Any]:
         "replies": lap.replies,
         "peak_memory_gb": max(entry.peak_memory_gb for entry in entries),
     }
+    if lap.build:
+        summary["build"] = lap.build
     if lap.tokens:
         summary |= {"tokens": lap.tokens, "padding_share": lap.padding / lap.tokens}
     if lap.products:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from importlib.metadata import version
 from importlib.util import find_spec
 from itertools import cycle, islice
 from typing import Any
@@ -11,15 +12,12 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, PrinterCallback, T
 
 from pame.benchmark.chat_workload import ChatWorkload, Sample
 from pame.benchmark.lap import Lap, clock
-from pame.benchmark.plain import frozen_dtype, one_device
+from pame.benchmark.plain import fastest_attention, frozen_dtype, one_device
 from pame.benchmark.rows import Row, dialogue_row
 from pame.cpu import keep_freed_memory
 from pame.io.hub import load_model
 from pame.model.backbones.stock import LORA_SCALE
 from pame.training.hardware import allowing_tf32
-
-ATTENTION = "sdpa"
-OPTIONS = {}
 
 
 def obstacle(_: ChatWorkload) -> str | None:
@@ -35,22 +33,29 @@ def obstacle_to_dialogues(work: ChatWorkload) -> str | None:
 
 
 def train_dialogues(work: ChatWorkload) -> Lap:
-    """In PAME's own steps. It has no controls, as they would stay in the history."""
+    """In PAME's own steps, which are grouped by length. It cannot hold controls."""
     first, timed, checked = map(_dialogue_rows, ([work.first_step], work.steps, work.steps[-1:]))
-    return _train(work, first, timed, checked, "words")
+    return _train(work, first, timed, checked, "words", padding_free=False)
 
 
 def train_replies(work: ChatWorkload) -> Lap:
-    """With PAME's controls. The same replies in as many steps, but sorted by their own lengths."""
-    first, timed, checked = (
-        sorted((row for step in steps for sample in step for row in sample.rows), key=len, reverse=True)
+    """With PAME's controls: the same replies, dealt evenly to as many steps.
+
+    Without padding, transformers keeps the rows apart by their positions. That beat sorting them by length.
+    """
+    first, rows, checked = (
+        [row for step in steps for sample in step for row in sample.rows]
         for steps in ([work.first_step], work.steps, work.steps[-1:])
     )
-    size = math.ceil(len(timed) / len(work.steps))
-    return _train(work, list(islice(cycle(first), size)), timed, checked, "controls")
+    steps = len(work.steps)
+    timed = [row for step in range(steps) for row in rows[step::steps]]
+    first = list(islice(cycle(first), math.ceil(len(rows) / steps)))
+    return _train(work, first, timed, checked, "controls", padding_free=True)
 
 
-def sft_trainer(work: ChatWorkload, rows: Sequence[Row], batch_size: int, checked: Sequence[Row]) -> Any:
+def sft_trainer(
+    work: ChatWorkload, rows: Sequence[Row], batch_size: int, checked: Sequence[Row], padding_free: bool
+) -> Any:
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True  # TRL would report each trainer to the Hub
     from datasets import Dataset, disable_progress_bars
     from peft import LoraConfig
@@ -65,10 +70,11 @@ def sft_trainer(work: ChatWorkload, rows: Sequence[Row], batch_size: int, checke
         bf16=ours.precision == "bf16-mixed",
         fp16=ours.precision == "16-mixed",
         activation_checkpointing=False,
-        train_sampling_strategy="sequential",  # the rows come grouped by length
+        train_sampling_strategy="sequential",  # the rows come in their best order
         per_device_train_batch_size=batch_size,
         per_device_eval_batch_size=len(checked),
         max_length=None,
+        padding_free=padding_free,
         num_train_epochs=1,
         optim="adamw_torch_fused",
         learning_rate=optim.lr,
@@ -80,7 +86,6 @@ def sft_trainer(work: ChatWorkload, rows: Sequence[Row], batch_size: int, checke
         report_to="none",
         disable_tqdm=True,
         seed=config.seed,
-        **OPTIONS,
     )
     arguments._n_gpu = min(1, arguments.n_gpu)  # it would take every GPU that it sees
     disable_progress_bars()
@@ -89,7 +94,12 @@ def sft_trainer(work: ChatWorkload, rows: Sequence[Row], batch_size: int, checke
         for part in (rows, checked)
     )
     trainer = SFTTrainer(
-        load_model(AutoModelForCausalLM, work.base, dtype=frozen_dtype(ours), attn_implementation=ATTENTION),
+        load_model(
+            AutoModelForCausalLM,
+            work.base,
+            dtype=frozen_dtype(ours),
+            attn_implementation=fastest_attention(ours),
+        ),
         arguments,
         train_dataset=train,
         eval_dataset=valid,
@@ -102,8 +112,10 @@ def sft_trainer(work: ChatWorkload, rows: Sequence[Row], batch_size: int, checke
     return trainer
 
 
-def _train(work: ChatWorkload, first: list[Row], timed: list[Row], checked: list[Row], reads: str) -> Lap:
-    trainer = sft_trainer(work, first + timed, len(first), checked)
+def _train(
+    work: ChatWorkload, first: list[Row], timed: list[Row], checked: list[Row], reads: str, padding_free: bool
+) -> Lap:
+    trainer = sft_trainer(work, first + timed, len(first), checked, padding_free)
     trainer.add_callback(stopwatch := _Stopwatch())
     loss = trainer.evaluate()["eval_loss"]
     keep_freed_memory(trainer.args.device)  # as PAME does
@@ -112,7 +124,7 @@ def _train(work: ChatWorkload, first: list[Row], timed: list[Row], checked: list
     tokens = sum(batch["input_ids"].numel() for batch in islice(trainer.get_train_dataloader(), 1, None))
     replies = sum(len(sample.rows) for step in work.steps for sample in step)
     seconds, padding = stopwatch.ends[-1] - stopwatch.ends[0], tokens - sum(map(len, timed))
-    return Lap(seconds, replies, tokens, padding, losses={reads: loss})
+    return Lap(seconds, replies, tokens, padding, losses={reads: loss}, build=f"TRL {version('trl')}")
 
 
 def _dialogue_rows(steps: Sequence[Sequence[Sample]]) -> list[Row]:

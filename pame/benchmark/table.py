@@ -54,18 +54,20 @@ def _notes(results: Mapping[str, Any]) -> Iterator[str]:
         yield "Medians of {rounds} rounds, with the least and the most.".format_map(setup)
     yield "{device}, {threads} threads, torch {torch}, transformers {transformers}.".format_map(setup)
     if chat := setup.get("chat"):
-        peers = (
-            f" {name} {chat[key]}." for key, name in (("trl", "TRL"), ("llama_cpp", "llama.cpp")) if chat[key]
-        )
         yield (
             "`chat`: {base} on {corpus}. {steps} steps of {batch_size} dialogues in {precision[train]}. "
             "{answered_dialogues} dialogues answered and {streamed_replies} replies streamed in "
             "{precision[generate]}, with {decoding_steps} tokens a reply."
-        ).format_map(chat) + "".join(peers)
+        ).format_map(chat)
+    peers = (own for race in RACES.values() for own in results.get(race.section, {}).values())
+    for build in dict.fromkeys(own["build"] for own in peers if "build" in own):
+        is_hobbled = "SSE3" in build and "AVX" not in build
+        yield f"{build}." + " Without AVX it is not at its best: build it for this machine." * is_hobbled
     if "blocks" in setup:
         yield from _paper_notes(setup, results["matmul_gflops"])
     for reason in dict.fromkeys(results["skipped"].values()):
-        yield f"Skipped {', '.join(key for key, own in results['skipped'].items() if own == reason)}: {reason}"
+        keys = (key for key, own in results["skipped"].items() if own == reason)
+        yield f"Skipped {', '.join(keys)}: {reason}"
 
 
 def _paper_notes(setup: Mapping[str, Any], rates: Mapping[str, float]) -> Iterator[str]:
