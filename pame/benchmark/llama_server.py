@@ -166,6 +166,7 @@ def _serving(work: ChatWorkload, slots: int, in_8_bits: bool) -> Iterator[_Serve
         "--ctx-size": slots * room,
         "--cache-type-k": cache,
         "--cache-type-v": cache,
+        "--flash-attn": "off" if kind == "F32" else "auto",  # it would round the cache to 16 bits
         "--cache-ram": 0,  # copies of idle slots, which no later prompt here would use
         **({"--device": "none"} if _on_cpu(work) else {"--gpu-layers": 999, "--split-mode": "none"}),
     }

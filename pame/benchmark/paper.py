@@ -18,7 +18,7 @@ from transformers import GPT2Config, GPT2LMHeadModel
 
 from pame.benchmark.lap import Contender, Lap, Race, clock
 from pame.benchmark.paper_workload import Workload, usual_batches
-from pame.benchmark.plain import fast_options, generate_plain, one_device, train_plain
+from pame.benchmark.plain import fast_options, fastest_attention, generate_plain, one_device, train_plain
 from pame.benchmark.products import plain_products, tree_products
 from pame.benchmark.rows import (
     GENERATING_BATCH,
@@ -146,7 +146,9 @@ def _train(
     warm_up: list[Row],
     batches: Batches,
 ) -> Lap:
-    model, device = _plain(work).eval(), one_device(work.config).strategy.root_device
+    model, trainer = _plain(work).eval(), one_device(work.config)
+    model.set_attn_implementation(fastest_attention(trainer))
+    device = trainer.strategy.root_device
     with torch.no_grad():
         loss = model(**inputs_of(checked), use_cache=False).loss.item()
     with allowing_tf32(work.config.hardware.tf32):
