@@ -14,7 +14,7 @@ from pame.benchmark import llama_server, sft
 from pame.benchmark.chat_workload import ChatWorkload, Sample
 from pame.benchmark.lap import Contender, Lap, Race, clock
 from pame.benchmark.plain import frozen_dtype, generate_plain, one_device
-from pame.benchmark.rows import GENERATING_BATCH, in_batches
+from pame.benchmark.rows import GENERATING_BATCH, Row, in_batches
 from pame.benchmark.steps import time_steps
 from pame.benchmark.streams import time_streams
 from pame.data_modules.sampler import count_tokens
@@ -75,7 +75,10 @@ def stream_pame(work: ChatWorkload) -> Lap:
 def generate_transformers(work: ChatWorkload) -> Lap:
     """In batches that are sorted by length."""
     model, rows = _merged(work), [row for sample in work.answered for row in sample.rows]
-    answer = partial(generate_plain, model, steps=work.config.decode.max_steps, **_greedy(work))
+
+    def answer(batch: Sequence[Row]) -> list[list[int]]:
+        return generate_plain(model, batch, work.config.decode.max_steps, **_greedy(work))
+
     order = sorted(range(len(rows)), key=lambda at: len(rows[at].history))
     answer(work.warm_up.rows)
     start = clock(model.device)

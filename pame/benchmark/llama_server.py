@@ -81,7 +81,7 @@ def stream(work: ChatWorkload, in_8_bits: bool = False) -> Lap:
 
         def one(sample: Sample) -> tuple[str, float]:
             start, ids, times = time.perf_counter(), [], []
-            for line in filter(None, server.ask(sample.rows[-1], 0, stream=True).iter_lines(None)):
+            for line in filter(None, server.ask(sample.rows[-1], 0, stream=True).iter_lines()):
                 ids += json.loads(line.removeprefix(b"data: "))["tokens"]
                 times.append(time.perf_counter())
             return work.tokenizer.decode(ids), times[0] - start

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -98,7 +99,10 @@ def generate_rows(work: Workload, size: int) -> Lap:
     settings, device = work.config.decode, one_device(work.config).strategy.root_device
     model, steps = torch.nn.Module.to(_plain(work), device).eval(), settings.max_steps
     sampling = {"do_sample": True, "top_p": settings.top_p, "top_k": 0, "temperature": settings.temperature}
-    answer = partial(generate_plain, model, steps=steps, **(sampling if settings.top_p else {}))
+
+    def answer(batch: Sequence[Row]) -> None:
+        generate_plain(model, batch, steps, **(sampling if settings.top_p else {}))
+
     greedy = [
         str(ids)
         for batch in in_batches(_checked_prompts(work), size)
@@ -191,7 +195,7 @@ def _plain(work: Workload) -> GPT2LMHeadModel:
     """It has no end token, so every reply takes all its steps."""
     shape = work.shape
     sizes = {"n_positions": shape.max_positions, "n_embd": shape.hidden_size, "n_layer": shape.num_layers}
-    options = fast_options(work.config.model.dropout) | sizes
+    options: dict[str, Any] = fast_options(work.config.model.dropout) | sizes
     torch.manual_seed(work.config.seed)
     return GPT2LMHeadModel(
         GPT2Config(n_head=shape.num_heads, bos_token_id=None, eos_token_id=None, **options)
