@@ -11,6 +11,7 @@ from torch.nn.functional import linear
 from pame.gpu import fused_attention
 
 DROPOUT_LEVELS = 2**16
+MOST_PACKED_BYTES = 2e9  # as the usual layout stays beside the packed one
 
 
 def has_fast_bf16() -> bool:
@@ -43,16 +44,35 @@ def _onednn_linear(states: Tensor, weight: Tensor, bias: Tensor | None) -> Tenso
 
 @cache
 def _has_onednn() -> bool:
-    """The operator is private, so a later torch may drop or change it."""
+    """The operators are private, so a later torch may drop or change them."""
     try:
-        return _onednn_linear(torch.ones(1, 2), torch.ones(3, 2), torch.ones(3)).tolist() == [[3, 3, 3]]
+        weights = (torch.ones(3, 2), _packed(torch.ones(3, 2)))
+        return all(_onednn_linear(torch.ones(1, 2), w, torch.ones(3)).tolist() == [[3] * 3] for w in weights)
     except (AttributeError, RuntimeError, TypeError):
         return False
 
 
 class Linear(nn.Linear):
+    packed: Tensor | None = None
+
     def forward(self, input: Tensor) -> Tensor:
-        return project(input, self.weight, self.bias)
+        if self.packed is None or input.dtype != self.packed.dtype or input.requires_grad or not len(input):
+            return project(input, self.weight, self.bias)
+        return _onednn_linear(input, self.packed, self.bias)
+
+
+def pack_weights(model: nn.Module, dtype: torch.dtype) -> None:
+    """For inference in `dtype`. oneDNN would lay a weight out anew in each call, which few rows feel."""
+    layers = [m for m in model.modules() if isinstance(m, Linear) and m.weight.is_cpu]
+    layers = [layer for layer in layers if layer.weight.dtype == dtype]
+    fits = sum(layer.weight.nbytes for layer in layers) <= MOST_PACKED_BYTES
+    if fits and _has_onednn() and (dtype == torch.float32 or has_fast_bf16()):
+        for layer in layers:
+            layer.packed = _packed(layer.weight.detach())
+
+
+def _packed(weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(weight, 64)
 
 
 class Dropout(nn.Dropout):

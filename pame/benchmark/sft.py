@@ -16,7 +16,7 @@ from pame.benchmark.plain import fastest_attention, frozen_dtype, one_device
 from pame.benchmark.rows import Row, dialogue_row
 from pame.cpu import keep_freed_memory
 from pame.io.hub import load_model
-from pame.model.backbones.stock import LORA_SCALE
+from pame.model.backbones import lora
 from pame.training.hardware import allowing_tf32
 
 
@@ -105,7 +105,7 @@ def sft_trainer(
         eval_dataset=valid,
         processing_class=AutoTokenizer.from_pretrained(work.base),
         peft_config=LoraConfig(
-            r=rank, lora_alpha=LORA_SCALE * rank, target_modules="all-linear", task_type="CAUSAL_LM"
+            r=rank, lora_alpha=lora.SCALE * rank, target_modules="all-linear", task_type="CAUSAL_LM"
         ),
     )
     trainer.remove_callback(PrinterCallback)

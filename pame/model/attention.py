@@ -5,6 +5,7 @@ Which tokens are where is known on the host, so that no pass has to wait for the
 Dimensions: T tokens, A heads, K heads of keys and values, R = A / K, D features a head.
 """
 
+from copy import copy as shallow_copy
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -13,6 +14,7 @@ from torch.nn.functional import pad
 
 from pame.cpu import attend
 from pame.encoding.mask import attention_mask
+from pame.encoding.repeats import Repeats
 from pame.encoding.tokens import Tokens
 from pame.gpu import HOST, send
 
@@ -63,6 +65,9 @@ class TreeAttention:
         self.active: list[tuple[_Group, int]] = []
         self.layers: set[int] = set()
         self.masks: dict[tuple, list[Tensor]] = {}
+        # Where the pass skips repeats: which of each group's new tokens ask, and whose keys each token has.
+        self.asking: list[Tensor] | None = None
+        self.path: Tensor | None = None
 
     def advance(self, tokens: Tokens) -> None:
         """`tokens` come in the order of their trees."""
@@ -76,6 +81,14 @@ class TreeAttention:
                 group.seen = Tokens.join([group.seen, new]) if self.use_cache else new
                 self.active.append((group, count))
                 start += count
+
+    def skipping(self, repeats: Repeats, device: torch.device) -> "TreeAttention":
+        """The latest pass, for layers that read only the first token with each path. The cache gets all."""
+        is_first = torch.zeros_like(repeats.path, dtype=torch.bool).index_fill_(0, repeats.first, True)
+        view = shallow_copy(self)
+        view.asking = [part.nonzero()[:, 0] for part in is_first.split([size for _, size in self.active])]
+        view.path, view.masks = send(repeats.path, device), {}
+        return view
 
     def forget_branches(self) -> None:
         """Keep only the trunks, which were read first."""
@@ -112,7 +125,9 @@ class TreeAttention:
         self.layers.add(layer)
         sizes, shared = [size for _, size in self.active], queries.shape[1] // keys.shape[1]
         if (kind := (window, shared, queries.dtype, queries.device)) not in self.masks:
-            self.masks[kind] = [self._mask(group.seen, size, *kind) for group, size in self.active]
+            self.masks[kind] = [self._mask(number, *kind) for number in range(len(sizes))]
+        if self.path is not None:
+            keys, values = keys.index_select(0, self.path), values.index_select(0, self.path)
         # The heads that share keys become further queries of one head: [K, T * R, D].
         queries = queries.unflatten(1, (-1, shared)).transpose(0, 1).flatten(1, 2)
         if self.use_cache:
@@ -120,8 +135,10 @@ class TreeAttention:
             pairs = [g.store(layer, new).unbind() for (g, _), new in zip(self.active, newest, strict=True)]
         else:
             pairs = [*zip(*(part.transpose(0, 1).split(sizes, 1) for part in (keys, values)), strict=True)]
-        parts, outputs = queries.split([size * shared for size in sizes], 1), []
+        parts, outputs = queries.split([*map(len, self.masks[kind])], 1), []
         for queries, (keys, values), mask in zip(parts, pairs, self.masks[kind], strict=True):
+            if not len(mask):
+                continue
             if softcap:
                 scores = queries @ keys.mT * (scale or queries.shape[2] ** -0.5)
                 mixed = ((scores / softcap).tanh() * softcap + mask).softmax(2) @ values
@@ -131,18 +148,14 @@ class TreeAttention:
         return torch.cat(outputs).flatten(1)
 
     def _mask(
-        self,
-        seen: Tokens,
-        size: int,
-        window: int | None,
-        shared: int,
-        dtype: torch.dtype,
-        device: torch.device,
+        self, number: int, window: int | None, shared: int, dtype: torch.dtype, device: torch.device
     ) -> Tensor:
-        """[size * R, tokens seen], to be added to the scores of the last `size` tokens."""
-        seen = seen.to(device)
-        visible = attention_mask(seen[-size:], seen, self.control)
+        """[queries * R, tokens seen], to be added to the scores of an active group."""
+        group, size = self.active[number]
+        seen = group.seen.to(device)
+        queries = seen[-size:] if self.asking is None else seen[-size:][send(self.asking[number], device)]
+        visible = attention_mask(queries, seen, self.control)
         if window:
-            visible &= seen.position[-size:, None] - seen.position < window
+            visible &= queries.position[:, None] - seen.position < window
         hidden = pad(~visible, (0, -len(seen) % MASK_ALIGNMENT)).repeat_interleave(shared, 0)
         return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)[:, : len(seen)]

@@ -19,8 +19,9 @@ from torch import Tensor, nn
 from pame.config import ModelConfig
 from pame.dialogue import VISION
 from pame.encoding.batch import Batch, StreamBatch
+from pame.encoding.repeats import find_repeats
 from pame.encoding.tokens import NONE, Role, Tokens
-from pame.gpu import send
+from pame.gpu import HOST, send
 from pame.model.attention import TreeAttention
 from pame.model.backbones.base import Backbone
 from pame.model.backbones.text_encoder import TextEncoder
@@ -93,12 +94,17 @@ class Network(nn.Module):
 
     def forward(self, batch: Batch, offsets: Offsets | None = None) -> Output:
         context = self.context(batch, batch.label, use_cache=False)
-        losses, fused = batch.type_chances.new_zeros(0), None
+        losses, tokens, fused = batch.type_chances.new_zeros(0), batch.tokens, None
         if batch.branches or not self.emotion_encoder:
-            last, fused = self.read(batch.tokens, context)
-        if batch.branches and fused is not None:
-            losses = self._token_losses(last, fused, batch.tokens, offsets)
-        turn_states = self._turn_states(batch, context, fused, batch.tokens)
+            last, fused = self._read_for_words(tokens, context)
+            if batch.branches:
+                losses = self._token_losses(last, fused, tokens, offsets)
+            if not (self.residual or self.emotion_encoder):
+                trunk = (~tokens.in_branch).nonzero()[:, 0]
+                tokens, attention = tokens[trunk], TreeAttention(tokens, control=False, use_cache=False)
+                attention.advance(tokens)
+                fused = self.fusion(fused[trunk], attention, context.scene(), tokens.turn)
+        turn_states = self._turn_states(batch, context, fused, tokens)
         return Output(losses, self.emotion_head(turn_states), turn_states)
 
     def prefill(
@@ -122,13 +128,13 @@ class Network(nn.Module):
 
     def score(self, branches: Tokens, context: Context) -> Tensor:
         """The losses [Y] of whole replies, after `prefill`."""
-        losses = self._token_losses(*self._read_branches(branches, context), branches)
+        losses = self._token_losses(*self._read_for_words(branches, context), branches)
         context.attention.forget_branches()
         return losses
 
     def next_logits(self, branches: Tokens, context: Context) -> Tensor:
         """[tips, vocabulary], after `prefill`. With `branches` on the host, nothing waits for the device."""
-        last, fused = self._read_branches(branches, context)
+        last, fused = self._read_for_words(branches, context)
         tips = send(branches.is_tip.nonzero()[:, 0], last.device)
         return self.logits(last[tips], fused[tips])
 
@@ -142,12 +148,19 @@ class Network(nn.Module):
 
     def read_text(self, tokens: Tokens, context: Context) -> tuple[Tensor, Tensor]:
         """The generator's last states, and the text states for the fusion encoder."""
-        context.attention.advance(tokens)
-        tokens = tokens.to(context.emotion.device)
+        attention, device = context.attention, context.emotion.device
+        attention.advance(on_host := tokens.to(HOST))
+        if not self.controls and on_host.position[0] == 0:
+            attention = attention.skipping(repeats := find_repeats(on_host), device)
+            tokens = on_host[repeats.first]
+        tokens = tokens.to(device)
         inputs = self.generator.input_embeddings(tokens.id)
         if self.controls:
             inputs = self.controls(inputs.float(), tokens, context.personality, context.emotion)
-        return self.generator(inputs, tokens.position, context.attention, self.text_depth)
+        last, text = self.generator(inputs, tokens.position, attention, self.text_depth)
+        if attention.path is None:
+            return last, text
+        return last.index_select(0, attention.path), text.index_select(0, attention.path)
 
     def read(self, tokens: Tokens, context: Context) -> tuple[Tensor, Tensor]:
         """h and H, both [T, W]."""
@@ -166,9 +179,9 @@ class Network(nn.Module):
         encoder = self.emotion_encoder
         return [*parts, encoder.cross_attention, encoder.standardise] if encoder else parts
 
-    def _read_branches(self, branches: Tokens, context: Context) -> tuple[Tensor, Tensor]:
-        """Only the residual reads a branch's H, so without one the fusion encoder does not run."""
-        return self.read(branches, context) if self.residual else self.read_text(branches, context)
+    def _read_for_words(self, tokens: Tokens, context: Context) -> tuple[Tensor, Tensor]:
+        """H reaches a reply only through the residual, so without one the fusion encoder does not run."""
+        return self.read(tokens, context) if self.residual else self.read_text(tokens, context)
 
     def _turn_states(self, batch: Batch, context: Context, fused: Tensor | None, tokens: Tokens) -> Tensor:
         if self.emotion_encoder:

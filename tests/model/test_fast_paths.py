@@ -1,11 +1,17 @@
 """Each operation that was rewritten for speed, against torch's own."""
 
+import copy
+from dataclasses import replace
+
 import pytest
 import torch
 from torch.nn.functional import cross_entropy, linear
+from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
 from pame import cpu
 from pame.cpu import Dropout, project
+from pame.encoding.repeats import Repeats, find_repeats
+from pame.model.backbones.norms import FrozenRmsNorm, fuse_norms
 from pame.model.backbones.vocabulary import vocabulary_losses
 from support.families import chat_bundle, chats, save_family, shake
 from support.made_up import batch_of
@@ -63,3 +69,57 @@ def test_the_adapters_and_their_gradients_are_pefts(tmp_path, family):
         ]
         assert bool(restored) == (len(results) == 1)
     torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.05)])
+def test_a_frozen_norm_and_its_gradient_are_those_of_transformers(dtype, tolerance):
+    torch.manual_seed(0)
+    stock = LlamaRMSNorm(24).requires_grad_(False)
+    stock.weight.copy_(torch.randn(24) + 1)
+    fuse_norms(fused := copy.deepcopy(stock.to(dtype)))
+    assert isinstance(fused, FrozenRmsNorm)
+    # Heads as a model passes them, and far from centred.
+    states = (torch.randn(1, 7, 3, 24) + 2).to(dtype).transpose(1, 2).requires_grad_()
+    slopes = (torch.randn(states.shape) + 1).to(dtype)
+    results = [(out := norm(states), *torch.autograd.grad(out, states, slopes)) for norm in (fused, stock)]
+    torch.testing.assert_close(*results, atol=tolerance, rtol=tolerance)
+
+
+def test_a_norm_with_another_formula_or_a_trained_weight_is_left_alone():
+    class ShiftedRMSNorm(LlamaRMSNorm):
+        def forward(self, states):
+            return super().forward(states) + 1
+
+    fuse_norms(norms := torch.nn.Sequential(ShiftedRMSNorm(8).requires_grad_(False), LlamaRMSNorm(8)))
+    assert not any(isinstance(norm, FrozenRmsNorm) for norm in norms)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 70])
+def test_packed_weights_give_the_same_product(rows):
+    layer, states = cpu.Linear(40, 24), torch.randn(1, rows, 40)
+    cpu.pack_weights(layer, torch.float32)
+    assert (layer.packed is not None) == cpu._has_onednn()
+    with torch.inference_mode():
+        torch.testing.assert_close(layer(states), linear(states, layer.weight, layer.bias))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_reading_each_path_once_changes_no_loss_or_gradient(tmp_path, monkeypatch, seed):
+    bundle = shake(chat_bundle(save_family(tmp_path, "llama"), lora_rank=2))
+    dialogues = chats(seed, 3)
+    monkeypatch.setattr("pame.model.attention.GROUP_TOKENS_CPU", 1 + 100 * seed)
+    batch = batch_of(bundle, [*dialogues, replace(dialogues[0], id="again")])
+    assert len(find_repeats(batch.tokens).first) < 0.75 * len(batch.tokens)
+
+    def results():
+        output = bundle.network.eval()(batch)
+        trained = [
+            parameter for parameter in bundle.network.generator.parameters() if parameter.requires_grad
+        ]
+        loss = output.token_losses.sum() + output.emotion_logits.square().sum()
+        return output.token_losses, output.emotion_logits, torch.autograd.grad(loss, trained)
+
+    once = results()
+    every = torch.arange(len(batch.tokens))
+    monkeypatch.setattr("pame.model.network.find_repeats", lambda _: Repeats(every, every))
+    torch.testing.assert_close(once, results(), atol=1e-3, rtol=1e-3)

@@ -4,7 +4,10 @@ import warnings
 from types import MethodType
 from typing import Any
 
+import torch
 from torch import Tensor
+
+from pame.cpu import project
 
 SCALE = 2  # alpha over the rank
 _NAME = "default"  # what peft calls a sole adapter
@@ -33,7 +36,27 @@ def merge_adapters(model: Any) -> None:
 
 def _forward(layer: Any, states: Tensor) -> Tensor:
     """peft's own casts the states to the adapters' fp32 and back, and scales and adds in further passes."""
-    rows = states.flatten(0, -2)
-    output = layer.base_layer(rows)
-    down, up = (part[_NAME].weight.to(output.dtype) for part in (layer.lora_A, layer.lora_B))
-    return output.addmm_(rows.to(output.dtype) @ down.T, up.T, alpha=SCALE).unflatten(0, states.shape[:-1])
+    base, device = layer.base_layer, states.device.type
+    weight = base.weight.T if layer.fan_in_fan_out else base.weight
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
+    rows, bias = states.flatten(0, -2).to(dtype), None if base.bias is None else base.bias.to(dtype)
+    down, up = layer.lora_A[_NAME].weight, layer.lora_B[_NAME].weight
+    return _Adapted.apply(rows, weight.to(dtype), bias, down, up).unflatten(0, states.shape[:-1])
+
+
+class _Adapted(torch.autograd.Function):
+    """Both ways, the adapter's product is added in place to the frozen layer's."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Any, down: Tensor, up: Tensor) -> Tensor:
+        down, up = down.to(rows.dtype), up.to(rows.dtype).mul(SCALE)
+        narrow = rows @ down.T
+        ctx.save_for_backward(rows, weight, down, up, narrow)
+        return project(rows, weight, bias).addmm_(narrow, up.T)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, None, None, Tensor, Tensor]:
+        (rows, weight, down, up, narrow), [gradient] = ctx.saved_tensors, gradients
+        of_narrow = gradient @ up
+        of_rows = project(gradient, weight.T).addmm_(of_narrow, down) if ctx.needs_input_grad[0] else None
+        return of_rows, None, None, of_narrow.T @ rows, gradient.T @ (narrow * SCALE)

@@ -20,6 +20,7 @@ from pame.errors import UserError, first_line
 from pame.model.attention import TreeAttention
 from pame.model.backbones import lora
 from pame.model.backbones.base import Backbone, Shape
+from pame.model.backbones.norms import fuse_norms
 from pame.model.backbones.vocabulary import Offsets, vocabulary_losses
 
 ATTENTION = "pame_tree"
@@ -115,6 +116,7 @@ class Stock(Backbone):
             parameter.data = parameter.data.to(torch.float32 if parameter.requires_grad else frozen_dtype)
         self.model.set_attn_implementation(ATTENTION)
         speed_up(self.model)
+        fuse_norms(self.model)
         return self
 
     @torch.no_grad()

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pame.cpu import project
 
-SOFTMAX_ROWS_CPU = 16  # so that their fp32 copy stays in the processor's cache
+SOFTMAX_ROWS_CPU = 4  # so that their fp32 copy stays in the processor's cache
 
 
 class Offsets(NamedTuple):
