@@ -6,7 +6,6 @@ model:
   system_prompt: You are a kind friend.
 optim:
   lr: 2.0e-4
-  control_emphasis: 1.5
 decode:
   top_p: 0.9
   temperature: 0.6

@@ -3,6 +3,7 @@ model:
   base: HuggingFaceTB/SmolLM2-135M-Instruct
 optim:
   lr: 6.0e-4
+  control_emphasis: 1.5
 data:
   batch_size: 4
 decode:
