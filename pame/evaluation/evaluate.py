@@ -176,7 +176,7 @@ class _Evaluation:
             figures, rows = measure_steering(bundle, data, self.split, contexts)
         if self._still_has(origin):
             with origin.storing(path := self.folder / self.split / STEERING, figures):
-                _write_replies(path.parent, rows)
+                write_replies(path.parent, rows)
         return figures
 
     def _still_has(self, origin: Origin) -> bool:
@@ -264,7 +264,7 @@ def _write(folder: Path, module: EvaluationModule, dialogues: Sequence[Dialogue]
         return order[dialogue], index
 
     ledger, replies = module.whole.ledger, sorted(module.whole.replies, key=lambda pair: place(pair[0].id))
-    _write_replies(folder, [_row(*pair) for pair in replies])
+    write_replies(folder, [scored_row(*pair) for pair in replies])
     ledger.replies.sort(key=lambda entry: place(entry.id))
     ledger.labels.sort(key=lambda entry: place(entry.id))
     ledger.save(folder)
@@ -274,7 +274,7 @@ def _write(folder: Path, module: EvaluationModule, dialogues: Sequence[Dialogue]
     write_text(folder / SETTINGS, json.dumps(settings, indent=2) + "\n")
 
 
-def _write_replies(folder: Path, rows: Sequence[dict[str, Any]]) -> None:
+def write_replies(folder: Path, rows: Sequence[dict[str, Any]]) -> None:
     if rows:
         write_text(
             folder / "replies.jsonl", "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
@@ -293,7 +293,7 @@ def _warn_of_mismatches(folder: Path, bundle: Bundle, corpus: Corpus, config: Co
         log.warning("Warning: figures for %s will replace any of this split in %s.", corpus.name, folder)
 
 
-def _row(branch: Branch, reply: Reply) -> dict[str, Any]:
+def scored_row(branch: Branch, reply: Reply) -> dict[str, Any]:
     context = branch.dialogue.turns[: branch.answers + 1]
     return reply_row(branch.id, reply) | {
         "context": [{"speaker": turn.speaker, "text": turn.text} for turn in context],

@@ -7,18 +7,21 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import product
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sacrebleu.metrics import BLEU
 
 from pame.evaluation.ledger import LabelEntry, ReplyEntry
+from pame.evaluation.normalising import wording
 from pame.io.replies import SystemReply
 
 Array = NDArray[np.float64]
 Figures = dict[str, float | int | None]
+BLEU_ORDERS = {"bleu1": 1, "bleu2": 2, "bleu3": 3, "bleu": 4}
 
 
 @dataclass(frozen=True)
@@ -83,15 +86,25 @@ def bleu_metric(by_sentence: bool) -> BLEU:
     return BLEU(lowercase=True, force=True, effective_order=by_sentence, references=[["."]])
 
 
+@cache
+def _rouge_scorer() -> Any:
+    from rouge_score.rouge_scorer import RougeScorer  # late, as training needs no NLTK
+    from rouge_score.tokenizers import DefaultTokenizer
+
+    # Left to choose its tokenizer, it says so through the root logger, and gives that a handler.
+    return RougeScorer(["rougeL"], tokenizer=DefaultTokenizer(use_stemmer=False))
+
+
 def place_of(id: str) -> tuple[str, int | None]:
     """A reply's dialogue and turn. An id of another form than `dialogue:turn` is a dialogue of its own."""
     dialogue, _, turn = id.rpartition(":")
     return (dialogue, int(turn)) if dialogue and turn.isdecimal() else (id, None)
 
 
-def wording(reply: SystemReply) -> str | None:
-    """Its reference without letter case and spacing, which other systems' tokenizers change."""
-    return reply.reference and reply.reference.lower().replace(" ", "")
+def answered_turn(id: str) -> str:
+    """The id of the turn that a reply answers. Empty if its own id does not tell."""
+    dialogue, turn = place_of(id)
+    return f"{dialogue}:{turn - 1}" if turn else ""
 
 
 def loss_measures(entries: Sequence[ReplyEntry]) -> dict[str, Measure]:
@@ -131,9 +144,14 @@ def class_measures(entries: Sequence[LabelEntry], names: Sequence[str]) -> dict[
     return {name: {key: replace(counts[name], formula=formulas[key]) for key in formulas} for name in names}
 
 
+def mean_measure(replies: Sequence[SystemReply], scores: Sequence[float | None]) -> Measure:
+    """The mean of a score for each reply, over those that have one."""
+    counts = [(score or 0, score is not None) for score in scores]
+    return _summed(_references(replies), _dialogues(replies), counts, _ratio)
+
+
 def length_measures(replies: Sequence[SystemReply]) -> dict[str, Measure]:
-    counts = [(len(reply.text.split()), 1) for reply in replies]
-    return {"length": _summed(_references(replies), _dialogues(replies), counts, _ratio)} if replies else {}
+    return {"length": mean_measure(replies, [len(r.text.split()) for r in replies])} if replies else {}
 
 
 def text_measures(replies: Sequence[SystemReply]) -> dict[str, Measure]:
@@ -146,7 +164,10 @@ def text_measures(replies: Sequence[SystemReply]) -> dict[str, Measure]:
         metric = bleu_metric(by_sentence=True)
         scores = [metric.sentence_score(text, [reference]) for text, reference in pairs]
         counts = [(score.sys_len, score.ref_len, *score.counts, *score.totals) for score in scores]
-        measures["bleu"] = _summed(_references(replies), _dialogues(replies), counts, _bleu)
+        bleu = _summed(_references(replies), _dialogues(replies), counts, _bleu)
+        measures |= {key: replace(bleu, formula=partial(_bleu, order=n)) for key, n in BLEU_ORDERS.items()}
+        overlaps = [_rouge_scorer().score(reference, text)["rougeL"] for text, reference in pairs]
+        measures["rouge_l"] = mean_measure(replies, [100 * overlap.fmeasure for overlap in overlaps])
     return measures
 
 
@@ -164,7 +185,7 @@ def _dialogues(replies: Sequence[SystemReply]) -> list[str]:
 
 
 def _references(replies: Sequence[SystemReply]) -> dict[str, str | None]:
-    return {reply.id: wording(reply) for reply in replies}
+    return {reply.id: wording(reply.reference) for reply in replies}
 
 
 def _summed(
@@ -222,9 +243,10 @@ def _macro_f1(totals: Array) -> Array:
     return 100 * (2 * right / np.maximum(1, gold + predicted)).sum(-1) / np.maximum(1, present)
 
 
-def _bleu(totals: Array) -> Array:
+def _bleu(totals: Array, order: int = 4) -> Array:
     """sacrebleu's corpus score with its default smoothing, for thousands of resamples at once."""
-    length, wanted, matched, possible = totals[..., 0], totals[..., 1], totals[..., 2:6], totals[..., 6:]
+    length, wanted = totals[..., 0], totals[..., 1]
+    matched, possible = totals[..., 2 : 2 + order], totals[..., 6 : 6 + order]
     smoothed = np.where(matched > 0, matched, 0.5 ** np.cumsum(matched == 0, axis=-1))
     precision = np.exp(np.log(smoothed / np.maximum(1, possible)).mean(-1))
     brevity = np.exp(np.minimum(0, 1 - wanted / np.maximum(1, length)))

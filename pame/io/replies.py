@@ -18,7 +18,7 @@ KEYS = ("reply", "id", "reference", "context", "emotion", "personality")
 EXAMPLE = '{"id": "d1:1", "reply": "Well done!", "reference": "Congratulations!"}'
 _JSON_OR_HEADER = re.compile(rf'\s*(\[\s*)?{{\s*"|(.*[{SEPARATORS}])?"?reply"?\s*([{SEPARATORS}]|$)', re.I)
 _LABELLED = re.compile(r"\s*[^\W\d]\w*( \w+)? ?:")
-CURE = "If another column or key holds the replies, name it to `pame score` as --reply-column."
+CURE = "If another column or key holds the replies, name it to `pame score` or `report` as --reply-column."
 IDS_NAMED = 5  # in a message
 
 Context = tuple[tuple[str, str], ...]  # each turn's speaker, which may be empty, and text
@@ -36,6 +36,7 @@ class SystemReply:
     emotion: str | None = None
     personality: str | None = None
     verbatim: str = field(default="", compare=False)  # the text before repair, whose words `evaluate` counts
+    has_id: bool = field(default=True, compare=False)  # in the file
 
 
 def read_replies(path: Path, names: Mapping[str, str] | None = None) -> list[SystemReply]:
@@ -48,7 +49,7 @@ def read_replies(path: Path, names: Mapping[str, str] | None = None) -> list[Sys
         raise UserError(f"{rows[ids.index('')][0]}: there is no id, though other replies have one. Add it.")
     replies: dict[str, SystemReply] = {}
     for number, (id, (where, fields)) in enumerate(zip(ids, rows, strict=True), start=1):
-        reply = _reply(where, id or str(number), fields)
+        reply = _reply(where, id or str(number), fields, has_id=bool(id))
         if (first := replies.setdefault(reply.id, reply)) is not reply:
             raise UserError(f"{where}: the id {reply.id!r} is also that of {first.where}. Give each its own.")
     if ignored := {key for _, fields in rows for key in fields}.difference(KEYS, ("cut_off", "controls")):
@@ -104,7 +105,7 @@ def _lines(path: Path) -> Records:
         yield where, {"reply": line}
 
 
-def _reply(where: str, id: str, fields: Mapping[str, Any]) -> SystemReply:
+def _reply(where: str, id: str, fields: Mapping[str, Any], has_id: bool) -> SystemReply:
     if fields.get("reply") is None:
         raise UserError(f'{where}: there is no `reply`. Write it like {EXAMPLE}, or "" if empty. {CURE}')
     text, reference, emotion, personality = (
@@ -119,6 +120,7 @@ def _reply(where: str, id: str, fields: Mapping[str, Any]) -> SystemReply:
         emotion or None,
         personality.upper() or None,
         str(fields["reply"]),
+        has_id,
     )
 
 

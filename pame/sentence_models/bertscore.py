@@ -5,18 +5,21 @@ from typing import Any
 
 from torch import Tensor
 from torch.nn.functional import normalize
+from tqdm import tqdm
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from pame.errors import UserError
 from pame.io.hub import load_model, loading
 from pame.io.paths import Name
+from pame.sentence_models.defaults import BERTSCORE_LAYERS
 from pame.sentence_models.pretrained import Pretrained
 
 PAIRS_AT_ONCE = 512  # whose tokens' states are held in memory
 
 
 class BertScore:
-    def __init__(self, name: Name, layer: int) -> None:
+    def __init__(self, name: Name, layer: int | None = None) -> None:
+        self.layer = layer = layer or _usual_layer(name)
         with loading("BERTScore model", name, "Check --bertscore-model.") as source:
             config = AutoConfig.from_pretrained(source)
             if not 1 <= layer <= config.num_hidden_layers:
@@ -30,7 +33,9 @@ class BertScore:
 
     def scores(self, sources: Sequence[str], rewrites: Sequence[str]) -> list[float]:
         scores = []
-        for start in range(0, len(sources), PAIRS_AT_ONCE):
+        for start in tqdm(
+            range(0, len(sources), PAIRS_AT_ONCE), "BERTScore", leave=False, disable=None, delay=2
+        ):
             part = slice(start, start + PAIRS_AT_ONCE)
             states = self.pretrained.read([*sources[part], *rewrites[part]], self._states)
             for source, rewrite in zip(states, states[len(states) // 2 :], strict=False):
@@ -42,3 +47,10 @@ class BertScore:
     def _states(self, batch: Any) -> list[Tensor]:
         states = normalize(self.pretrained.model(**batch).last_hidden_state, dim=2)
         return [row[mask.bool()] for row, mask in zip(states, batch["attention_mask"], strict=True)]
+
+
+def _usual_layer(name: Name) -> int:
+    for hub_id, layer in BERTSCORE_LAYERS.items():
+        if str(name) in (hub_id, hub_id.partition("/")[2]):
+            return layer
+    raise UserError(f"Say which layer of {name} BERTScore reads, with --bertscore-layer.")

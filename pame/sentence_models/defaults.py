@@ -12,5 +12,6 @@ BERTSCORE_LAYERS = {  # as the authors of BERTScore tuned them
     "FacebookAI/roberta-large": 17,
     "FacebookAI/roberta-base": 10,
 }
+REPLY_BERTSCORE = "FacebookAI/roberta-large"  # its package's choice for English
 BLEURT_MODELS = ("lucadiliello/BLEURT-20", "lucadiliello/BLEURT-20-D3")
 PERPLEXITY_MODELS = ("openai-community/gpt2-large", "openai-community/gpt2")

@@ -1,11 +1,12 @@
 import base64
 import json
-import math
-import random
+import re
+import shlex
 import shutil
 import statistics
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -13,46 +14,17 @@ import pytest
 from markdown_it import MarkdownIt
 from scipy import stats
 
-from pame.evaluation.ledger import LabelEntry, Ledger, ReplyEntry
 from pame.evaluation.report.table import Cell, Table, to_latex, to_markdown
 from support.files import read_lines, write_lines
-from support.made_up import LABELS, WORDS
 from support.pages import Page, numbers
+from support.reports import OUT, evaluated, reported
 
-OUT = Path("checkpoints/report")
 AWKWARD = r"_a_b & 5% $x$ #1 {y} ~^ \z *s* `c` [l](u) <i>|&amp;"
-
-
-def evaluated(folder, cost=0.0, seed=0, dialogues=40, tokenizer=0, said=None):
-    """What `evaluate` writes. A reply to an INTJ costs 2 nats a subword, to an ESFP 3, plus `cost`."""
-    corpus, model, ledger, rows = random.Random(0), random.Random(seed), Ledger(), []
-    for name in (f"d{number}" for number in range(dialogues)):
-        for turn, (personality, loss) in enumerate([("INTJ", 2), ("ESFP", 3)], start=1):
-            reference, words = " ".join(corpus.choices(WORDS, k=4)), model.choices(WORDS, k=2 * turn)
-            subwords = 6 + tokenizer
-            noise = model.gauss(0, 0.02) if seed else 0
-            ledger.replies.append(
-                ReplyEntry(f"{name}:{turn}", name, (loss + cost + noise) * subwords, subwords, 5)
-            )
-            ledger.labels.append(LabelEntry(f"{name}:{turn - 1}", name, LABELS[turn], LABELS[1]))
-            row = {"id": f"{name}:{turn}", "reply": said or " ".join(words), "reference": reference}
-            rows.append(
-                row | {"personality": personality, "context": [{"speaker": "A", "text": said or "Hi"}]}
-            )
-    ledger.save(Path(folder))
-    write_lines(Path(folder, "replies.jsonl"), rows)
-    ppl = math.exp(statistics.mean(entry.loss / entry.subwords for entry in ledger.replies))
-    write_lines(Path(folder, "metrics.json"), [{"ppl": ppl, "replies": len(rows), "emotion_accuracy": 50}])
-    return ppl
 
 
 @pytest.fixture
 def report(pame):
-    def run(*arguments):
-        pame("report", *arguments)
-        return Page((OUT / "report.html").read_text(encoding="utf-8"))
-
-    return run
+    return partial(reported, pame)
 
 
 def test_a_trained_run_its_control_and_the_baseline_give_the_figures_that_they_printed(
@@ -74,11 +46,15 @@ def test_a_trained_run_its_control_and_the_baseline_give_the_figures_that_they_p
         assert numbers(changes["gpt2"][column])[0] == pytest.approx(untuned[key] - figures[key], abs=0.01)
     assert numbers(table["run"]["Dist-2"])[0] == pytest.approx(figures["dist2"], abs=0.01)
     assert scored["dist2"] == pytest.approx(figures["dist2"])
-    assert numbers(table["run"]["BLEU"])[0] == pytest.approx(scored["bleu"], abs=0.01)
+    assert numbers(table["run"]["BLEU-4"])[0] == pytest.approx(scored["bleu"], abs=0.01)
     moved = numbers(controls["run, personality"]["PPL"])[0]
     assert moved == pytest.approx(shuffled["ppl"] - figures["ppl"], abs=0.01)
-    assert table["gpt2"]["BLEU"] == ""
+    assert table["gpt2"]["BLEU-4"] == ""
     assert "Loss curves" in page.text
+    shutil.rmtree("run/test/shuffled-personality")
+    [command] = re.findall("To tell, run this: pame (.*)", report("run").text)
+    pame(*shlex.split(command))  # it has to repeat decode.max_steps
+    assert "run, personality" in report("run").tables[1]
     assert "its intervals are too narrow" in page.text
 
 
@@ -98,7 +74,7 @@ def test_seeds_are_one_row_with_their_spread(report):
     Path("table/other/seed-3").mkdir()
     write_lines("table/full/seed-1/run.json", [{"seconds": 90}])
     page = report("table/full", "table/other")
-    mean, *_, spread = numbers(page.tables[0]["full 3 seeds"]["PPL"])
+    mean, spread, *_ = numbers(page.tables[0]["full 3 seeds"]["PPL"])
     assert (mean, spread) == pytest.approx((statistics.mean(full), statistics.stdev(full)), abs=0.006)
     assert page.tables[0]["full 3 seeds"]["Training minutes"] == "1.5"
     welch = stats.ttest_ind(other, full, equal_var=False).pvalue
@@ -138,13 +114,14 @@ def test_too_few_dialogues_give_no_verdict(report):
     assert "Shuffling emotion cannot be tested" in page.text
 
 
-def test_runs_on_other_items_are_flagged_and_not_tested(report):
+def test_runs_on_other_items_are_flagged_and_tested_only_on_the_replies_they_share(report):
     evaluated("a/test")
     evaluated("fewer/test", dialogues=39)
     evaluated("tokens/test", tokenizer=1)
     page = report("a", "fewer", "tokens")
     assert [*page.tables[0]] == ["a", "fewer †", "tokens †"]
-    assert set(page.tables[1]["fewer"].values()) == {"fewer", "other items"}
+    assert {page.tables[1]["fewer"][column] for column in ("PPL by word", "Accuracy")} == {"other items"}
+    assert page.tables[1]["fewer"]["Dist-2"] == "0.00 [0.00, 0.00] p=1.000"
     assert page.tables[1]["tokens"]["PPL"] == "other items"
     assert "p<0.001" in page.tables[1]["tokens"]["PPL by word"]
     assert "78 ids in common, of 78 and 80" in page.text
@@ -158,7 +135,7 @@ def test_a_run_without_a_ledger_shows_what_it_has(report):
     page = report("new", "old")
     assert page.tables[0]["old"]["PPL"] == f"{ppl:.2f}"
     assert page.tables[1]["old"]["PPL"] == "+1.28 untested"
-    assert "p=1.000" in page.tables[1]["old"]["BLEU"]
+    assert "p=1.000" in page.tables[1]["old"]["BLEU-4"]
     assert "pame evaluate old --split test" in page.text
     assert "A loss curve is missing" in page.text
 
@@ -169,7 +146,7 @@ def test_another_systems_file_is_paired_by_id_in_any_order(report):
     write_lines("oracle.jsonl", [{"id": row["id"], "reply": row["reference"]} for row in reversed(rows)])
     Path("bare.txt").write_text("".join(row["reply"] + "\n" for row in rows))
     page = report("run", "oracle.jsonl", "bare.txt")
-    assert numbers(page.tables[0]["oracle.jsonl"]["BLEU"]) == [100, 100, 100]
+    assert numbers(page.tables[0]["oracle.jsonl"]["BLEU-4"]) == [100, 100, 100]
     assert page.tables[1]["oracle.jsonl"]["Length"] == "+1.00 [+1.00, +1.00] p<0.001"
     assert page.tables[1]["bare.txt"]["Length"] == "other items"
     assert "each reply is resampled alone" in page.text
@@ -182,9 +159,10 @@ def test_the_page_shows_markup_as_text_and_fetches_nothing(report):
     assert page.text.count(said) == 80
     assert name in page.tables[0]
     assert not {tag for tag, _ in page.tags} & {"script", "u", "link"}
-    [address] = [
+    addresses = [
         attributes[key] for _, attributes in page.tags for key in ("src", "href") if key in attributes
     ]
+    [address] = [address for address in addresses if not address.startswith("#")]
     chart = ElementTree.fromstring(base64.b64decode(address.removeprefix("data:image/svg+xml;base64,")))
     assert {name, "INTJ", "50.0"} <= set(chart.itertext())
 

@@ -11,7 +11,10 @@ class Page(HTMLParser):
         super().__init__()
         self.tags, self.text, self.grids, self.in_cell = [], "", [], False
         self.feed(html)
-        self.tables = [{r[0]: dict(zip(head, r, strict=True)) for r in rest} for head, *rest in self.grids]
+        self.tables = [
+            {r[0]: dict(zip([name.rstrip(" ↑↓") for name in head], r, strict=True)) for r in rest}
+            for head, *rest in self.grids
+        ]
 
     def handle_starttag(self, tag, attributes):
         self.tags.append((tag, dict(attributes)))

@@ -1,20 +1,8 @@
-"""The figures' names, and how an estimate is written."""
+"""How an estimate is written."""
 
 from pame.evaluation.report.resampling import Estimate
 from pame.evaluation.report.table import Cell
 
-FIGURES = {
-    "ppl": "PPL",
-    "ppl_word": "PPL by word",
-    "ppl_reply": "PPL by reply",
-    "dist1": "Dist-1",
-    "dist2": "Dist-2",
-    "bleu": "BLEU",
-    "length": "Length",
-    "emotion_accuracy": "Accuracy",
-    "emotion_weighted_f1": "Weighted F1",
-    "emotion_macro_f1": "Macro F1",
-}
 LEVEL = 0.05
 
 

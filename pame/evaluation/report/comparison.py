@@ -1,57 +1,79 @@
-"""The three tables: figures, changes from the reference, and shuffled controls."""
+"""The table of figures, and the tables that test them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-from scipy import stats
 
-from pame.evaluation.report.cells import FIGURES, LEVEL, change_cell, signed, value_cell
-from pame.evaluation.report.resampling import FEWEST_DIALOGUES, Estimate, change, estimate
+from pame.evaluation.report.cells import value_cell
+from pame.evaluation.report.changes import changes_table, why_apart
+from pame.evaluation.report.cited import Cited
+from pame.evaluation.report.controls import controls_table
+from pame.evaluation.report.figures import FIGURES, USUAL, headings
+from pame.evaluation.report.resampling import FEWEST_DIALOGUES, estimate
 from pame.evaluation.report.rows import Row
 from pame.evaluation.report.table import Cell, Table
 
 FEW_DIALOGUES = 30
-# What a control is judged by, and the sign of a change for the worse. Sampled replies are too noisy.
-_COSTS = {
-    "ppl": ("perplexity", 1),
-    "emotion_accuracy": ("emotion accuracy", -1),
-    "emotion_weighted_f1": ("weighted F1", -1),
-}
 
 
-def compare(rows: Sequence[Row], reference: Row, split: str) -> tuple[list[Table], list[str]]:
+def compare(
+    rows: Sequence[Row],
+    reference: Row,
+    cited: Sequence[Cited],
+    split: str,
+    columns: Sequence[str] | None,
+    compact: bool,
+) -> tuple[list[Table], list[str]]:
     """The tables that have a row, and the notes on them."""
-    keys = [key for key in FIGURES if any(row.values(key) for row in rows)]
+    quoted = {key for row in cited for key in row.figures}
+    wanted = columns or [key for key in FIGURES if key in USUAL or key in quoted]
+    keys = [key for key in wanted if key in quoted or any(row.values(key) for row in rows)]
     ordered = [reference, *(row for row in rows if row is not reference)]
-    apart = {
-        row.name: note for place, row in enumerate(ordered) if (note := _why_apart(row, ordered[:place]))
-    }
-    notes = [f"{name} †: {note}" for name, note in apart.items()]
-    notes += [f"{row.name}: {note}" for row in rows for note in (*row.notes, *_few_dialogues(row))]
-    tables = [_figures(rows, keys, split, apart), _changes(rows, reference, keys), _controls(rows, keys)]
+    apart = {row.name: note for at, row in enumerate(ordered) if (note := _apart(row, ordered[:at], keys))}
+    notes = [f"No row has {FIGURES[key].title}." for key in columns or () if key not in keys]
+    notes += [f"{name} †: {note}" for name, note in apart.items()]
+    notes += _row_notes(rows)
+
+    extras = _counts(rows, keys) | ({} if columns or compact else _minutes(rows))
+    best = {key: _best([row for row in rows if row.name not in apart], key) for key in keys}
+    lines = [
+        [
+            _name(row, row.name in apart),
+            *(_compact(row, key, best[key]) if compact else _figure(row, key) for key in keys),
+            *(cells[place] for cells in extras.values()),
+        ]
+        for place, row in enumerate(rows)
+    ]
+    for paper in cited:
+        figures = (Cell(paper.figures.get(key, "")) for key in keys)
+        lines.append([Cell(f"{paper.system} ‡", (paper.source,)), *figures, *[Cell()] * len(extras)])
+    table = Table(
+        f"Figures on the {split} split",
+        _caption(rows, compact, bool(apart), bool(cited)),
+        ["Run", *headings(keys), *extras],
+        lines,
+        glossary={FIGURES[key].title: FIGURES[key].explanation for key in keys},
+    )
+    tables = [table, changes_table(rows, reference, keys), controls_table(rows, keys)]
     return [table for table in tables if table.rows], notes
 
 
-def _why_apart(row: Row, earlier: Sequence[Row]) -> str:
+def _apart(row: Row, earlier: Sequence[Row], keys: Sequence[str]) -> str:
     """Each figure is held against the first row that has it."""
-    for key in FIGURES:
-        other = next((other for other in earlier if other.measures(key)), None)
-        if other and row.measures(key) and not row.measures(key)[0].pairs_with(other.measures(key)[0]):
-            own, theirs = (side.measures(key)[0].items.keys() for side in (row, other))
-            how = f"{len(own & theirs):,} ids in common, of {len(own):,} and {len(theirs):,}"
-            how = "the same ids, but other words, labels or subwords" if own == theirs else how
-            return f"It was scored on other items than {other.name} ({how}), so their figures do not compare."
-    for what, count in _counts(row).items():
-        other = next((other for other in earlier if what in _counts(other)), None)
-        if other and count != (wanted := _counts(other)[what]):
-            return f"It has {count:,} {what} and {other.name} {wanted:,}, so their figures do not compare."
+    for key in (key for key in keys if row.values(key)):
+        other = next((other for other in earlier if other.values(key)), None)
+        if other and (reason := why_apart(row, other, key)):
+            return reason
     return ""
 
 
-def _counts(row: Row) -> dict[str, int]:
-    """Of what it was scored on. A model may have only labels, and a file has only replies."""
-    counts = {"replies": row.seeds[0].reply_count, "labels": row.seeds[0].label_count}
-    return {what: count for what, count in counts.items() if count}
+def _row_notes(rows: Sequence[Row]) -> list[str]:
+    """What holds for several rows is said once."""
+    names: dict[str, list[str]] = {}
+    for row in rows:
+        for note in dict.fromkeys([*row.notes, *_few_dialogues(row)]):
+            names.setdefault(note, []).append(row.name)
+    return [f"{', '.join(names[note])}: {note}" for note in names]
 
 
 def _few_dialogues(row: Row) -> list[str]:
@@ -61,110 +83,65 @@ def _few_dialogues(row: Row) -> list[str]:
     return [f"With only {count} dialogues, its intervals are too narrow."] if count < FEW_DIALOGUES else []
 
 
-def _figures(rows: Sequence[Row], keys: Sequence[str], split: str, apart: Mapping[str, str]) -> Table:
-    lines, counted = [], [what for what in ("replies", "labels") if any(what in _counts(row) for row in rows)]
-    for row in rows:
-        seeds = (f"{len(row.seeds)} seeds",) if len(row.seeds) > 1 else ()
-        name = Cell(f"{row.name} †" if row.name in apart else row.name, seeds)
-        seconds = row.training_seconds()
-        minutes = Cell(f"{np.mean(seconds) / 60:.1f}" if seconds else "")
-        counts = (Cell(f"{_counts(row).get(what, 0):,}") for what in counted)
-        lines.append([name, *(_figure(row, key) for key in keys), *counts, minutes])
-    caption = "In brackets, 95% intervals over dialogues: by bootstrap, and for Dist-n by jackknife."
-    if any(len(row.seeds) > 1 for row in rows):
-        caption += " A row of several seeds has their mean, and after ± the standard deviation between them."
-    if apart:
-        caption += " † Scored on other items, so not comparable."
-    header = ["Run", *(FIGURES[key] for key in keys), *map(str.capitalize, counted), "Training minutes"]
-    return Table(f"Figures on the {split} split", caption, header, lines)
+def _caption(rows: Sequence[Row], compact: bool, any_apart: bool, any_cited: bool) -> str:
+    sentences = {
+        "↑ Higher is better, ↓ lower is better.": True,
+        "Bold is the best system measured here, whether or not its lead is significant.": compact,
+        "In brackets, 95% intervals over dialogues: by bootstrap, and for Dist-n by jackknife.": not compact,
+        "A row of several seeds has their mean ± standard deviation.": any(len(r.seeds) > 1 for r in rows),
+        "Replies are those that the rows share. Perplexity and emotion are over all of a run's turns.": any(
+            len(row.replies) < row.seeds[0].scored["replies"] for row in rows if row.replies and row.runs
+        ),
+        "† Scored on other items, so not comparable.": any_apart,
+        "‡ Cited, not measured here: its data and definitions may differ.": any_cited,
+    }
+    return " ".join(sentence for sentence, applies in sentences.items() if applies)
+
+
+def _name(row: Row, is_apart: bool) -> Cell:
+    return Cell(row.name + " †" * is_apart, (f"{len(row.seeds)} seeds",) if len(row.seeds) > 1 else ())
+
+
+def _counts(rows: Sequence[Row], keys: Sequence[str]) -> dict[str, list[Cell]]:
+    """Of what each row was scored on. A model may have only labels, and a file has only replies."""
+    counts = {
+        "Replies": [len(row.replies) or row.seeds[0].scored["replies"] for row in rows],
+        "Labels": [
+            row.seeds[0].scored["labels"] for row in rows if any(k.startswith("emotion") for k in keys)
+        ],
+    }
+    return {
+        what: [Cell(f"{n:,}" if n else "") for n in found] for what, found in counts.items() if any(found)
+    }
+
+
+def _minutes(rows: Sequence[Row]) -> dict[str, list[Cell]]:
+    seconds = [row.training_seconds() for row in rows]
+    cells = [Cell(f"{np.mean(each) / 60:.1f}" if each else "") for each in seconds]
+    return {"Training minutes": cells} if any(seconds) else {}
+
+
+def _mean(values: Sequence[float]) -> str:
+    spread = f" ± {np.std(values, ddof=1):.2f}" if len(values) > 1 else ""
+    return f"{np.mean(values):z.2f}{spread}"
 
 
 def _figure(row: Row, key: str) -> Cell:
     if not (values := row.values(key)):
         return Cell()
-    spread = [f"±{np.std(values, ddof=1):.2f}"] if len(values) > 1 else []
-    measures = row.measures(key)
-    return value_cell(estimate(measures) if measures else Estimate(float(np.mean(values))), *spread)
+    return Cell(_mean(values), value_cell(estimate(found)).details if (found := row.measures(key)) else ())
 
 
-def _change(row: Row, reference: Row, key: str) -> Estimate | None:
-    """None if either lacks the figure, or they were scored on different items."""
-    if not (row.values(key) and reference.values(key)):
-        return None
-    own, theirs = row.measures(key), reference.measures(key)
-    if own and theirs:
-        return change(own, theirs) if own[0].pairs_with(theirs[0]) else None
-    if _why_apart(row, [reference]):
-        return None
-    return Estimate(float(np.mean(row.values(key)) - np.mean(reference.values(key))))
+def _compact(row: Row, key: str, best: Sequence[str]) -> Cell:
+    return Cell(_mean(values), strong=row.name in best) if (values := row.values(key)) else Cell()
 
 
-def _unpaired(row: Row, reference: Row, key: str) -> Cell:
-    return Cell("other items" if row.values(key) and reference.values(key) else "")
-
-
-def _changes(rows: Sequence[Row], reference: Row, keys: Sequence[str]) -> Table:
-    keys = [key for key in keys if reference.values(key)]
-    lines = []
-    for row in (row for row in rows if row is not reference):
-        cells = [
-            change_cell(found, _p_between_seeds(row.values(key), reference.values(key)))
-            if (found := _change(row, reference, key))
-            else _unpaired(row, reference, key)
-            for key in keys
-        ]
-        lines.append([Cell(row.name), *cells])
-    caption = (
-        f"Each run less {reference.name}, paired by dialogue, with its 95% interval and two-sided p. Bold: "
-        f"p<{LEVEL}, not corrected for the number of tests. This compares these trained models, and another "
-        "seed may move a figure further."
-    )
-    if len(reference.seeds) > 1 and sum(len(row.seeds) > 1 for row in rows) > 1:
-        caption += " Seeds p is Welch's t-test between the two rows' seeds, and bold then needs both."
-    return Table(f"Change from {reference.name}", caption, ["Run", *(FIGURES[key] for key in keys)], lines)
-
-
-def _p_between_seeds(own: Sequence[float], theirs: Sequence[float]) -> float | None:
-    if min(len(own), len(theirs)) < 2 or not np.ptp(own) + np.ptp(theirs) > 0:
-        return None
-    sides = [part for side in (own, theirs) for part in (np.mean(side), np.std(side, ddof=1), len(side))]
-    return float(stats.ttest_ind_from_stats(*sides, equal_var=False).pvalue)
-
-
-def _controls(rows: Sequence[Row], keys: Sequence[str]) -> Table:
-    lines, findings = [], []
-    keys = [key for key in keys if any(row.controls and row.values(key) for row in rows)]
-    for row in rows:
-        for signal, (shuffled, plain) in row.controls.items():
-            changes = {key: found for key in keys if (found := _change(shuffled, plain, key))}
-            cells = [change_cell(changes[k]) if k in changes else _unpaired(shuffled, plain, k) for k in keys]
-            lines.append([Cell(f"{row.name}, {signal}"), *cells])
-            findings.append(f"{row.name}: {_verdict(signal, changes)}")
-    caption = (
-        "Each run with one signal shuffled between turns, less the same run unshuffled, paired by dialogue. "
-        "A model that uses the signal gets worse."
-    )
-    return Table("Shuffled controls", caption, ["Run, signal", *(FIGURES[k] for k in keys)], lines, findings)
-
-
-def _verdict(signal: str, changes: Mapping[str, Estimate]) -> str:
-    moves, costs = [], []
-    for key, (name, worse) in _COSTS.items():
-        if (found := changes.get(key)) and found.p is not None:
-            moves.append("{} by {} {}".format(name, *signed(found)))
-            if found.p < LEVEL and found.value * worse > 0:
-                costs.append(name)
-    if not moves:
-        return (
-            f"Shuffling {signal} cannot be tested. That takes enough dialogues, scored alike, with ledgers."
-        )
-    verdict = (
-        f"has a measurable cost in {_listed(costs)}, so the model uses it"
-        if costs
-        else "costs nothing measurable, so there is no evidence that the model uses it"
-    )
-    return f"Shuffling {signal} {verdict}. It moves {_listed(moves)}."
-
-
-def _listed(parts: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
+def _best(rows: Sequence[Row], key: str) -> list[str]:
+    """The names of the systems that lead, to the digits shown."""
+    merits = {
+        row.name: FIGURES[key].better * round(float(np.mean(values)), 2)
+        for row in rows
+        if not row.human and (values := row.values(key)) and np.isfinite(values).all()
+    }
+    contested = FIGURES[key].better and len(merits) > 1
+    return [name for name, merit in merits.items() if contested and merit == max(merits.values())]

@@ -8,7 +8,7 @@ from pathlib import Path
 from pame.errors import UserError
 from pame.evaluation import ledger
 from pame.evaluation.ledger import Ledger
-from pame.evaluation.metrics import label_measures, loss_measures, text_measures
+from pame.evaluation.metrics import distinct_figures, label_measures, loss_measures, text_measures, values
 from pame.evaluation.origin import METRICS, Origin, read_figures
 from pame.evaluation.report.resampling import Measure
 from pame.io.replies import SystemReply, read_replies
@@ -21,6 +21,8 @@ class Evaluation:
     replies: list[SystemReply] = field(default_factory=list)
     ledger: Ledger = field(default_factory=Ledger)
     origin: Origin = field(default_factory=Origin)
+    turns: str | None = None  # a digest of the dialogues that the replies answer, if that is known
+    rated: dict[str, Measure] = field(default_factory=dict, init=False)  # by a model that read the replies
 
     @staticmethod
     def load(folder: Path) -> "Evaluation":
@@ -29,38 +31,54 @@ class Evaluation:
             read_numbers(folder / METRICS),
             read_replies(folder / "replies.jsonl") if (folder / "replies.jsonl").exists() else [],
             Ledger.load(folder) if (folder / ledger.NAME).exists() else Ledger(),
-            Origin.of(folder / METRICS),
+            origin := Origin.of(folder / METRICS),
+            origin.dialogues,
         )
         evaluation._require_agreement()
         return evaluation
 
-    @cached_property
+    @property
     def measures(self) -> dict[str, Measure]:
-        losses, labels = self.ledger.replies, self.ledger.labels
-        measures = loss_measures(losses) | label_measures(labels) | text_measures(self.replies)
+        rated = {key: replace(measure, data=self.turns) for key, measure in self.rated.items()}
+        return self._of_ledger | self._of_text | rated
+
+    @cached_property
+    def _of_ledger(self) -> dict[str, Measure]:
+        measures = loss_measures(self.ledger.replies) | label_measures(self.ledger.labels)
         return {key: replace(measure, data=self.origin.dialogues) for key, measure in measures.items()}
 
-    @property
-    def reply_count(self) -> int:
-        return len(self.replies) or int(self.recorded.get("replies", 0))
+    @cached_property
+    def _of_text(self) -> dict[str, Measure]:
+        return {
+            key: replace(measure, data=self.turns) for key, measure in text_measures(self.replies).items()
+        }
 
     @property
-    def label_count(self) -> int:
-        return len(self.ledger.labels) or int(self.recorded.get("labelled", 0))
+    def scored(self) -> dict[str, int]:
+        """How many replies and labels its recorded figures are of."""
+        return {
+            "replies": len(self.ledger.replies) or int(self.recorded.get("replies", 0)),
+            "labels": len(self.ledger.labels) or int(self.recorded.get("labelled", 0)),
+        }
 
     @property
     def is_majority_class(self) -> bool:
         """A model's labels come with a loss."""
-        return bool(self.ledger.labels) and not self.replies and "emotion_loss" not in self.recorded
+        is_baseline = self.origin.base or not (self.replies or "emotion_loss" in self.recorded)
+        return bool(self.ledger.labels and is_baseline)
 
     def value(self, key: str) -> float | None:
         return self.measures[key].value if key in self.measures else self.recorded.get(key)
 
     def _require_agreement(self) -> None:
         """An evaluation that was cut short, or made by an earlier PAME, replaces only some of the files."""
-        found = {key: measure.value for key, measure in self.measures.items()} | {"replies": self.reply_count}
+        found = values(self._of_ledger)
+        if self.replies:
+            found |= distinct_figures([reply.verbatim for reply in self.replies])
+            found["replies"] = len(self.replies)
         for key, value in found.items():
-            recorded = self.recorded.get(key, value)
+            if value is None or (recorded := self.recorded.get(key)) is None:
+                continue
             if math.isfinite(recorded) and not math.isclose(value, recorded, rel_tol=1e-3, abs_tol=1e-4):
                 raise UserError(
                     f"{self.path / METRICS} has {key} {recorded:g}, but the files beside it give {value:g}, "

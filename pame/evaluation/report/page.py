@@ -6,13 +6,19 @@ import jinja2
 
 from pame.errors import UserError
 from pame.evaluation.report import breakdowns
-from pame.evaluation.report.charts import loss_chart, type_chart
+from pame.evaluation.report.charts import loss_charts, type_chart
 from pame.evaluation.report.curves import Curves, read_curves
 from pame.evaluation.report.rows import Row
 from pame.evaluation.report.table import Table
 
 
-def to_html(rows: Sequence[Row], reference: Row, tables: Sequence[Table], notes: Sequence[str]) -> str:
+def to_html(
+    rows: Sequence[Row],
+    reference: Row,
+    tables: Sequence[Table],
+    notes: Sequence[str],
+    personality: Sequence[str],
+) -> str:
     curves: dict[str, list[Curves]] = {}
     unread = []
     for row in rows:
@@ -27,7 +33,8 @@ def to_html(rows: Sequence[Row], reference: Row, tables: Sequence[Table], notes:
         reference=reference.name,
         tables=tables,
         notes=[*notes, *unread],
-        loss_chart=curves and loss_chart(curves),
+        personality=personality,
+        loss_charts=loss_charts(curves),
         type_chart=types and type_chart(types),
         by_type=[breakdowns.by_type(row) for row in rows if row.name in types],
         confusions=[breakdowns.confusion(row) for row in rows if row.measures("emotion_accuracy")],

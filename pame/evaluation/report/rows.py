@@ -2,19 +2,18 @@
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pame.dialogue import SPLITS
 from pame.errors import UserError, suggest
-from pame.evaluation.metrics import place_of
 from pame.evaluation.origin import METRICS, PRECISION, UNRECORDED, Origin
 from pame.evaluation.report.evaluation import Evaluation, read_numbers
 from pame.evaluation.report.resampling import Measure
-from pame.evaluation.text_figures import caveats
 from pame.io.hub import refuse_run_without_model
-from pame.io.replies import read_replies
+from pame.io.paths import with_home
+from pame.io.replies import SystemReply, read_replies
 from pame.runs.model_files import model_digest
 
 
@@ -26,9 +25,14 @@ class Row:
     seeds: list[Evaluation]
     runs: list[Path] = field(default_factory=list)  # a folder for each seed; none for a file
     notes: list[str] = field(default_factory=list)
-    controls: dict[str, tuple["Row", "Row"]] = field(
-        default_factory=dict
-    )  # shuffled, and the same seeds plain
+    # By signal: shuffled, and the same seeds plain.
+    controls: dict[str, tuple["Row", "Row"]] = field(default_factory=dict)
+    human: bool = False  # the references themselves
+
+    @property
+    def replies(self) -> list[SystemReply]:
+        """Of its first seed."""
+        return self.seeds[0].replies
 
     def measures(self, key: str) -> list[Measure]:
         """One for each seed, or none if any lacks it."""
@@ -45,27 +49,65 @@ class Row:
         return seconds or self.values("training_seconds")  # of a baseline, which has no run
 
 
-def read_rows(paths: Sequence[Path], split: str, reference: Path | None) -> tuple[list[Row], Row]:
-    """The rows, and the reference among them. It comes first if `paths` lacks it."""
+def read_rows(
+    arguments: Sequence[str], split: str, reference: str | None, columns: Mapping[str, str]
+) -> tuple[list[Row], Row]:
+    """The rows, and the reference among them. It comes first if `arguments` lacks it.
+
+    Each is PATH or NAME=PATH. `columns` has the column of each field that the files call otherwise.
+    """
     if split not in SPLITS:
         raise UserError(f"--split is '{split}'. {suggest(split, SPLITS)}")
-    given: dict[str, Path] = {}
-    for path in paths:
+    given: dict[str, tuple[str, Path]] = {}
+    for name, path in map(_named, arguments):
         if os.path.realpath(path) in given:
             raise UserError(f"{path} is given twice. Name each run once.")
-        given[os.path.realpath(path)] = path
-    chosen = os.path.realpath(reference or paths[0])
-    if reference and chosen not in given:
-        given = {chosen: reference} | given
-    names = _names(list(given.values()))
-    rows = {key: _row(name, path, split) for name, (key, path) in zip(names, given.items(), strict=True)}
-    for row in rows.values():
-        if not row.runs:
-            _borrow_references(row, [run for run in (rows[chosen], *rows.values()) if run.runs])
-        row.notes += caveats(row.seeds[0].replies)
-        if row.seeds[0].is_majority_class:
-            row.notes.append("A baseline predicts no emotion. Its emotion figures are the majority class's.")
-    return list(rows.values()), rows[chosen]
+        given[os.path.realpath(path)] = name, path
+    wanted = next(
+        (pair for pair in given.values() if pair[0] == reference), _named(reference or arguments[0])
+    )
+    if (chosen := os.path.realpath(wanted[1])) not in given:
+        given = {chosen: wanted} | given
+    paths = [path for _, path in given.values()]
+    names = [name or end for (name, _), end in zip(given.values(), _names(paths), strict=True)]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise UserError(f"Two rows are named {twice[0]}. Give each its own name, as NAME=PATH.")
+    files = _read_files([path for path in paths if path.exists() and not path.is_dir()], columns)
+    rows = [
+        replace(files[path], name=name) if path in files else _row(name, path, split)
+        for name, path in zip(names, paths, strict=True)
+    ]
+    return rows, rows[list(given).index(chosen)]
+
+
+def _named(argument: str) -> tuple[str, Path]:
+    """A path may have = in it too, as a sweep's `lr=0.1` has."""
+    name, _, path = argument.partition("=")
+    is_named = path and not os.path.lexists(argument)
+    return (name.strip(), with_home(path)) if is_named else ("", Path(argument))
+
+
+def _read_files(paths: Sequence[Path], columns: Mapping[str, str]) -> dict[Path, Row]:
+    """Beside a file with the `columns`, another may have PAME's own."""
+    rows, faults = {}, []
+    for path in paths:
+        try:
+            replies, notes = read_replies(path, columns), []
+        except UserError as error:
+            if not columns:
+                raise
+            faults.append(error)
+            try:
+                replies, notes = (
+                    read_replies(path),
+                    ["It lacks the named columns, and is read by PAME's own."],
+                )
+            except UserError:
+                raise error from None
+        rows[path] = Row("", [Evaluation(path, replies=replies)], notes=notes)
+    if faults and len(faults) == len(paths):
+        raise faults[0]
+    return rows
 
 
 def _names(paths: Sequence[Path]) -> list[str]:
@@ -82,14 +124,6 @@ def _names(paths: Sequence[Path]) -> list[str]:
 def _row(name: str, path: Path, split: str) -> Row:
     if not path.exists():
         raise UserError(f"There is no {path}. Name a run's folder, or a file of replies.")
-    if not path.is_dir():
-        row = Row(name, [Evaluation(path, replies=read_replies(path))])
-        if all(place_of(reply.id)[1] is None for reply in row.seeds[0].replies):
-            row.notes.append(
-                "Its ids are not of the form dialogue:turn, so each reply is resampled alone, "
-                "and its intervals may be too narrow."
-            )
-        return row
     runs = sorted((run for run in path.glob("seed-*") if run.is_dir()), key=lambda r: (len(r.name), r.name))
     if (path / split / METRICS).exists() or not runs:
         runs = [path]
@@ -116,6 +150,8 @@ def _row(name: str, path: Path, split: str) -> Row:
             f"The figures in {', '.join(map(str, unchecked))} are unchecked. {UNRECORDED} To be sure, "
             "evaluate again."
         )
+    if row.seeds[0].is_majority_class:
+        row.notes.append("A baseline predicts no emotion. Its emotion figures are the majority class's.")
     return row
 
 
@@ -188,16 +224,3 @@ def _controls(row: Row) -> dict[str, tuple[Row, Row]]:
                 f"The {signal} control covers {len(shuffled.seeds)} of its {len(row.seeds)} seeds."
             )
     return controls
-
-
-def _borrow_references(row: Row, runs: Sequence[Row]) -> None:
-    """A file that has only ids and replies gets its references from a run with those ids."""
-    own = row.seeds[0]
-    if any(reply.reference for reply in own.replies):
-        return
-    for run in runs:
-        references = {reply.id: reply.reference for reply in run.seeds[0].replies}
-        if all(reply.id in references for reply in own.replies):
-            row.seeds = [replace(own, replies=[replace(r, reference=references[r.id]) for r in own.replies])]
-            row.notes.append(f"Its references are those of {run.name}, matched by id.")
-            return

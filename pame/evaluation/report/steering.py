@@ -40,7 +40,9 @@ def _tables(name: str, found: Mapping[str, Any]) -> Iterator[Table]:
         f"Each control was asked for on {found['contexts']} contexts, with guidance at "
         f"{found['settings']['decode']['guidance']:g}. Obeyed: the percentage of replies in which an "
         "independent checker finds it, with a 95% interval; of an emotion it tells only good from bad. PPL "
-        "is the replies' under the same model with no control, so a higher one is less fluent, or less usual."
+        "is the replies' under the same model with no control, so a higher one is less fluent, or less "
+        "usual. Cut off: the percentage that reached the limit on length. Suits the context: the percentage "
+        "that sound like an answer to the kind of news, good or bad, that was told."
     )
     rows = [
         [
@@ -53,7 +55,7 @@ def _tables(name: str, found: Mapping[str, Any]) -> Iterator[Table]:
         ]
         for control, figures in {"none": found["no_control"], **found["controls"]}.items()
     ]
-    header = ["Control", "Obeyed", "With no control", "PPL", "Cut off", "Suits the context"]
+    header = ["Control", "Obeyed ↑", "With no control", "PPL ↓", "Cut off ↓", "Suits the context ↑"]
     unchecked = [f"No checker knows {', '.join(found['unchecked'])}."] * bool(found["unchecked"])
     yield Table(f"Steering: {name}", caption, header, rows, unchecked)
     if axes := [
@@ -64,7 +66,7 @@ def _tables(name: str, found: Mapping[str, Any]) -> Iterator[Table]:
             "Ordered: the percentage of contexts in which the checker ranks the two poles' replies rightly; "
             "chance is at most 50. r: the correlation of the pole asked for with the checker's probability."
         )
-        yield Table(f"Steering by axis: {name}", caption, ["Axis", "Ordered", "r"], axes)
+        yield Table(f"Steering by axis: {name}", caption, ["Axis", "Ordered ↑", "r ↑"], axes)
 
 
 def _cell(figure: Mapping[str, Any] | None, digits: int = 0) -> Cell:

@@ -1,7 +1,7 @@
 """A table of plain text, and its Markdown and LaTeX."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 _LATEX = str.maketrans(
@@ -9,7 +9,7 @@ _LATEX = str.maketrans(
     | {"[": "{[}", "]": "{]}", "*": "{*}"}  # after \\, these would be read as its arguments
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "†": r"\dag{}", "±": r"$\pm$"}
-    | {"Δ": r"$\Delta$"}
+    | {"Δ": r"$\Delta$", "‡": r"\ddag{}", "↑": r"$\uparrow$", "↓": r"$\downarrow$"}
 )
 # Brackets are markup only before a link's address, and an underscore only at the edge of a word.
 _MARKDOWN = re.compile(r"[\\`*|<&~$]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])")
@@ -29,6 +29,8 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     findings: Sequence[str] = field(default_factory=list)
+    glossary: Mapping[str, str] = field(default_factory=dict)  # what its columns mean
+    folded: bool = False  # on the page, as it is long
 
 
 def to_markdown(tables: Sequence[Table], notes: Sequence[str]) -> str:
@@ -46,9 +48,15 @@ def to_markdown(tables: Sequence[Table], notes: Sequence[str]) -> str:
             grid,
             *map(_markdown, table.findings),
         ]
+        if table.glossary:
+            blocks.append(_list(f"{name}: {meaning}" for name, meaning in table.glossary.items()))
     if notes:
-        blocks += ["## Notes", "\n".join(f"- {_markdown(note)}" for note in notes)]
+        blocks += ["## Notes", _list(notes)]
     return "\n\n".join(blocks) + "\n"
+
+
+def _list(items: Iterable[str]) -> str:
+    return "\n".join(f"- {_markdown(item)}" for item in items)
 
 
 def _markdown(text: str) -> str:
@@ -66,6 +74,7 @@ def to_latex(tables: Sequence[Table], notes: Sequence[str]) -> str:
         caption = " ".join([f"{table.title}.", table.caption, *table.findings])
         lines += [
             "",
+            *(f"% {name}: {meaning}" for name, meaning in table.glossary.items()),
             r"\begin{table*}",
             r"\centering",
             rf"\caption{{{_latex(caption)}}}",
