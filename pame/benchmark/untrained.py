@@ -51,22 +51,25 @@ def plain_losses(
 
 
 @torch.inference_mode()
-def templated_losses(
+def templated_tally(
     bundle: Bundle,
     corpus: Corpus,
     config: Config,
     dialogues: Iterable[Dialogue],
     replies: Callable[[Dialogue], Collection[int]],
-) -> list[ReplyEntry]:
-    """The base under its chat template and the system prompt, with no control."""
+    answers: bool,
+) -> Tally:
+    """The base under its chat template and the system prompt, with no control. It writes if it `answers`."""
     tally = Tally()
     bundle.network.to(device := lone_trainer("`baseline`", config.trainer).strategy.root_device)
     bundle.habits = ChatHabits(names_speakers=not corpus.one_party_replies)
     without_emotion = replace(config.decode, emotion_threshold=math.inf)
     for dialogue in dialogues:
         if trees := bundle.encoder.encode([dialogue], replies):
-            tally.score(Answering(bundle, collate(trees).to(device), without_emotion))
-    return tally.ledger.replies
+            tally.score(answering := Answering(bundle, collate(trees).to(device), without_emotion))
+            if answers:
+                tally.replies += zip(answering.batch.branches, answering.replies(config.seed), strict=True)
+    return tally
 
 
 def majority_class(train: Sequence[Dialogue], scored: Sequence[Dialogue]) -> list[LabelEntry]:

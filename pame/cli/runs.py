@@ -117,12 +117,15 @@ def baseline(
     finetune: Annotated[
         bool, typer.Option("--finetune", help="First fine-tune GPT-2 the usual way, on padded rows.")
     ] = False,
+    replies: Annotated[
+        bool, typer.Option("--replies", help="With -c chat and --out: also store the base's own replies.")
+    ] = False,
 ) -> None:
     """Score the untuned base model and the majority class as `evaluate` scores a run."""
     settings = merge([*file_layers("finetune"), *corpus_layers(dataset, None, config, overrides)])
     from pame.benchmark.baseline import baseline
 
-    print(json.dumps(baseline(settings, split, out, finetune), indent=2))
+    print(json.dumps(baseline(settings, split, out, finetune, replies), indent=2))
 
 
 @app.command()

@@ -55,7 +55,7 @@ from pame.features.media import require_most
 from pame.features.stream import Stream
 from pame.inference.loading import load_for_answering
 from pame.inference.perception import UNHEARD, Perception
-from pame.inference.reply import Reply, reply_row
+from pame.inference.reply import reply_row
 from pame.io.atomic import write_text
 from pame.io.paths import Name, with_home
 from pame.model.bundle import Bundle
@@ -264,7 +264,7 @@ def _write(folder: Path, module: EvaluationModule, dialogues: Sequence[Dialogue]
         return order[dialogue], index
 
     ledger, replies = module.whole.ledger, sorted(module.whole.replies, key=lambda pair: place(pair[0].id))
-    write_replies(folder, [scored_row(*pair) for pair in replies])
+    write_replies(folder, [reply_row(branch.id, reply) | turn_fields(branch) for branch, reply in replies])
     ledger.replies.sort(key=lambda entry: place(entry.id))
     ledger.labels.sort(key=lambda entry: place(entry.id))
     ledger.save(folder)
@@ -293,9 +293,10 @@ def _warn_of_mismatches(folder: Path, bundle: Bundle, corpus: Corpus, config: Co
         log.warning("Warning: figures for %s will replace any of this split in %s.", corpus.name, folder)
 
 
-def scored_row(branch: Branch, reply: Reply) -> dict[str, Any]:
+def turn_fields(branch: Branch) -> dict[str, Any]:
+    """What a row of replies.jsonl says of the turn, whoever replied."""
     context = branch.dialogue.turns[: branch.answers + 1]
-    return reply_row(branch.id, reply) | {
+    return {
         "context": [{"speaker": turn.speaker, "text": turn.text} for turn in context],
         "reference": branch.reference,
     }

@@ -27,7 +27,8 @@ def _results(path: Path) -> Path:
         raise UserError(f"{path} holds a run for each seed. Name one, such as {seeds[0]}.")
     if (path / "test" / METRICS).exists():
         raise UserError(
-            f"{path} has figures but no replies, as a model of labels alone or a baseline writes none."
+            f"{path} has figures but no replies, as a model of labels alone or a baseline writes none. "
+            "For a chat model's, give `pame baseline` --replies."
         )
     refuse_run_without_model(path)
     raise UserError(f"No test/{REPLIES} in {path}. Run `pame evaluate` on it first.")

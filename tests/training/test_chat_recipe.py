@@ -161,6 +161,24 @@ def test_the_baseline_is_the_base_under_its_own_template(pame, llama):
     assert figures["reply_loss"] == pytest.approx(loss / count, rel=1e-5)
 
 
+def test_the_baseline_can_store_the_bases_own_replies(pame, llama):
+    command = ["baseline", "everyday", "-c", "chat", f"model.base={llama}", "data.test_dialogues=2"]
+    pame(*command, "--out", "out", "--replies", "decode.max_steps=4", "decode.top_p=1e-9")
+    tokenizer, model = AutoTokenizer.from_pretrained(llama), LlamaForCausalLM.from_pretrained(llama)
+    row = read_lines("out/test/replies.jsonl")[0]
+    messages = [
+        {"role": "system", "content": "You are a kind friend."},
+        {"role": "user", "content": row["context"][0]["text"]},
+    ]
+    prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
+    written = model.generate(**prompt, max_new_tokens=4, do_sample=False)[0, prompt["input_ids"].shape[1] :]
+    assert row["reply"] == tokenizer.decode(written, skip_special_tokens=True).strip() != ""
+    assert all(words in pame("report", "out") for words in ("BLEU-4", "majority class"))
+    pame(*command, "--out", "out")
+    assert not Path("out/test/replies.jsonl").exists()
+    assert "--out" in pame(*command, "--replies", fails=True)
+
+
 def test_no_hindsight_label_reaches_a_reply_or_a_perplexity(chat, pame, tmp_path):
     chat("optim.lr=0.02")
     dialogues = random_dialogues(3, 6)
