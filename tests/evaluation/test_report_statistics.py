@@ -2,9 +2,10 @@ import random
 
 import numpy as np
 import pytest
-from sacrebleu import corpus_bleu
+from sacrebleu import BLEU
 from scipy import stats
 from sklearn.metrics import accuracy_score, f1_score
+from torchmetrics.functional.text import rouge_score
 
 from pame.evaluation.ledger import LabelEntry, ReplyEntry
 from pame.evaluation.metrics import label_measures, loss_measures, text_measures
@@ -101,9 +102,19 @@ def test_bleu_is_sacrebleus_also_where_it_smooths_or_gives_up():
         count, words = rng.randint(1, 8), [*WORDS[: rng.randint(2, 14)], "Red,"]
         texts = [" ".join(rng.choices(words, k=rng.randint(0, 7))) for _ in range(count)]
         references = [" ".join(rng.choices(words, k=rng.randint(1, 7))) for _ in range(count)]
-        scores.append(corpus_bleu(texts, [references], lowercase=True).score)
-        assert text_measures(replies_of(texts, references))["bleu"].value == pytest.approx(scores[-1])
+        measures = text_measures(replies_of(texts, references))
+        for order, key in enumerate(("bleu1", "bleu2", "bleu3", "bleu"), start=1):
+            expected = BLEU(lowercase=True, max_ngram_order=order).corpus_score(texts, [references]).score
+            assert measures[key].value == pytest.approx(expected)
+        scores.append(expected)
     assert 0 < scores.count(0) < 75
+
+
+def test_rouge_l_is_that_of_torchmetrics():
+    texts = ["I'm so sorry, that's awful!", "", "dogs ran far", "Well done. Well done."]
+    references = ["That's awful. I am sorry.", "No.", "the dog runs far", "You did well!"]
+    expected = rouge_score(texts, references, rouge_keys="rougeL")["rougeL_fmeasure"].item()
+    assert text_measures(replies_of(texts, references))["rouge_l"].value == pytest.approx(100 * expected)
 
 
 def zipf_texts(rng, dialogues=50):

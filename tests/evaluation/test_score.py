@@ -6,6 +6,9 @@ import shutil
 import pytest
 
 from pame.evaluation.metrics import distinct_figures
+from pame.evaluation.normalising import normalise
+from pame.io.text import clean_text
+from support.files import write_lines
 
 
 @pytest.fixture
@@ -60,6 +63,28 @@ def test_split_off_punctuation_draws_a_warning(score, caplog):
     assert not caplog.text
     score({"reply": "i am sorry ."}, {"reply": "oh , no"})
     assert "Detokenise" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "I\u2019m sorry, that's \"hard\"! You can't say it isn't Ana's well-kept $3.50.",
+        "i ' m sorry , that ' s \" hard \" ! you can ' t say it isn ' t ana ' s well - kept $ 3.50 .",
+        "i 'm sorry , that 's `` hard '' ! you ca n't say it is n't ana 's well-kept $ 3.50 .",
+        "i am sorry , that is hard ! you can not say it is not ana 's well-kept $ 3.50 .",
+    ],
+)
+def test_every_tokenizers_text_is_normalised_to_one(pame, text):
+    expected = "i am sorry, that is hard! you can not say it is not ana's well kept $3.50."
+    assert normalise(clean_text(text)) == expected
+    write_lines("a.jsonl", [{"reply": text, "reference": expected.upper()}])
+    figures = json.loads(pame("score", "a.jsonl", "--normalise"))
+    assert [figures[key] for key in ("bleu1", "bleu", "rouge_l", "length")] == pytest.approx([100] * 3 + [17])
+
+
+def test_rouge_says_when_it_cannot_read_the_script(score, caplog):
+    assert score({"reply": "очень жаль", "reference": "очень жаль"})["rouge_l"] == 0
+    assert "ROUGE-L reads only a to z" in caplog.text
 
 
 def test_empathy_is_the_scorers_mean_once_there_is_one(score, raters, by_rule, tmp_path):
