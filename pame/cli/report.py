@@ -1,6 +1,7 @@
 """`pame score` and `pame report`."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -95,7 +96,8 @@ def report(
     file_columns = _given(reply=reply_column, reference=reference_column, id=id_column)
     raters = Raters(scorer, bertscore_model, bertscore_layer)
     options = Options(split, reference, columns, compact, cited, human, normalise, file_columns, raters)
-    print(write_report(runs, options, out), end="")
+    markdown, encoding = write_report(runs, options, out), sys.stdout.encoding or "utf-8"
+    print(markdown.encode(encoding, "replace").decode(encoding), end="")  # a pipe on Windows has no arrows
 
 
 def _given(**columns: str | None) -> dict[str, str]:

@@ -1,5 +1,6 @@
 import base64
 import json
+import os
 import re
 import shlex
 import shutil
@@ -176,7 +177,12 @@ def test_another_process_writes_the_same_files_without_torch(pame):
         "app(['report', 'a/run', '--reference', 'b/run', '--out', 'again'], standalone_mode=False);"
         "app(['score', 'a/run'], standalone_mode=False); sys.exit('torch' in sys.modules)"
     )
-    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, "-c", code],
+        check=True,
+        capture_output=True,
+        env=os.environ | {"PYTHONIOENCODING": "cp1252"},
+    )
     for name in ("report.html", "tables.md", "tables.tex"):
         assert (OUT / name).read_bytes() == Path("again", name).read_bytes()
     assert "## Change from b/run" in printed

@@ -81,6 +81,15 @@ def test_models_rate_every_row_and_the_human_replies(report, raters, by_rule):
     assert "Add a run that was evaluated" in report("apt.jsonl", "--columns", "suits_news,length").text
 
 
+@pytest.mark.slow
+def test_bertscore_is_that_of_its_package():
+    """The figures are those of bert-score 0.3.13 under transformers 4.46.3."""
+    references = ["Did you get the job?", "That's awful, I'm sorry.", "Well done!", "Café? 🙂"]
+    replies = ["I hope you got the job!", "oh no, i am so sorry to hear that.", "", "No."]
+    scores = BertScore("FacebookAI/roberta-base").scores(references, replies)
+    assert scores == pytest.approx([0.890011, 0.877075, 0, 0.801745], abs=1e-5)
+
+
 def test_many_classes_get_their_commonest_mistakes(report):
     pairs = [(f"c{n}", f"c{n}") for n in range(32)] + [("c1", "c2")] * 3 + [("c7", "c1")] * 9
     Ledger(labels=[LabelEntry(f"d{n}:0", f"d{n}", *pair) for n, pair in enumerate(pairs)]).save(

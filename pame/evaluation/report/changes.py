@@ -13,9 +13,9 @@ from pame.evaluation.report.table import Cell, Table
 
 
 def changes_table(rows: Sequence[Row], reference: Row, keys: Sequence[str]) -> Table:
-    keys = [key for key in keys if reference.values(key)]
-    lines = []
-    for row in (row for row in rows if row is not reference):
+    others, lines = [row for row in rows if row is not reference], []
+    keys = [key for key in keys if reference.values(key) and any(row.values(key) for row in others)]
+    for row in others:
         cells = [
             change_cell(found, _p_between_seeds(row.values(key), reference.values(key)))
             if (found := change_in(row, reference, key))
@@ -30,7 +30,7 @@ def changes_table(rows: Sequence[Row], reference: Row, keys: Sequence[str]) -> T
     )
     if len(reference.seeds) > 1 and sum(len(row.seeds) > 1 for row in rows) > 1:
         caption += " Seeds p is Welch's t-test between the two rows' seeds, and bold then needs both."
-    return Table(f"Change from {reference.name}", caption, ["Run", *headings(keys)], lines)
+    return Table(f"Change from {reference.name}", caption, ["Run", *headings(keys)], lines if keys else [])
 
 
 def change_in(row: Row, reference: Row, key: str) -> Estimate | None:

@@ -69,8 +69,9 @@ def type_chart(rows: Mapping[str, Counter[str]]) -> str:
         axes, width, handles = figure.subplots(), 0.8 / len(alike), []
         for number, (name, *_) in enumerate(alike.values()):
             shares = [100 * rows[name][personality] / rows[name].total() for personality in types]
-            handles.append(axes.barh(np.arange(len(types)) - 0.4 + (number + 0.5) * width, shares, width))
-            axes.bar_label(handles[-1], fmt="%.1f", fontsize=9, padding=2)
+            bars = axes.barh(np.arange(len(types)) - 0.4 + (number + 0.5) * width, shares, width)
+            axes.bar_label(bars, fmt="%.1f", fontsize=9, padding=2)
+            handles.append(bars[0])
         axes.set_yticks(range(len(types)), types)
         axes.invert_yaxis()
         axes.margins(x=0.1, y=0.01)

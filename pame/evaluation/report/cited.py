@@ -17,9 +17,10 @@ _KEYS = {
     for key, figure in FIGURES.items()
     for name in (key, figure.title, figure.heading, figure.title.replace("-", ""))
 }
-_NUMBER = r"(-?(?:\d+(?:\.\d+|,\d{1,2}|,\d{4,})?|0,\d+|\.\d+))\s*%?"  # 1,234 could be either kind of comma
+# Not 1,234, which could have either kind of comma.
+_NUMBER = r"(-?(?:\d+(?:\.\d+|,\d{1,2}|,\d{4,})?|0,\d+|\.\d+)(?:[eE][-+]?\d+)?)\s*%?"
 _FIGURE = re.compile(rf"{_NUMBER}(?:\s*(?:±|\+/?-)\s*{_NUMBER})?", re.ASCII)
-_NOT_GIVEN = re.compile(r"[-\u2013\u2014]*|n/?a", re.IGNORECASE)
+_NOT_GIVEN = re.compile(r"[-\u2013\u2014]*|n/?a|nan", re.IGNORECASE)
 
 
 @dataclass(frozen=True)

@@ -83,7 +83,7 @@ def read_rows(
 def _named(argument: str) -> tuple[str, Path]:
     """A path may have = in it too, as a sweep's `lr=0.1` has."""
     name, _, path = argument.partition("=")
-    is_named = path and not os.path.lexists(argument)
+    is_named = path and with_home(path).exists() and not os.path.lexists(argument)
     return (name.strip(), with_home(path)) if is_named else ("", Path(argument))
 
 

@@ -62,7 +62,8 @@ def write_report(arguments: Sequence[str], options: Options, out: Path) -> str:
     steering, steering_notes = steering_tables(rows)
     notes += table_notes + steering_notes
     tables += steering
-    tables += [table for row in rows if row.measures("emotion_accuracy") for table in emotion_tables(row)]
+    if columns is None or any(key.startswith("emotion") for key in columns):
+        tables += [table for row in rows if row.measures("emotion_accuracy") for table in emotion_tables(row)]
     tables, personality = [table for table in tables if table.rows], personality_findings(rows)
     page = to_html(rows, reference, tables, notes, personality)
     told = {finding for table in tables for finding in table.findings}
