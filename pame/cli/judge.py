@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from pame.cli.model_options import BaseUrl, ChatModel, Concurrency, KeyEnv, Timeout
-from pame.llm.chat import CONCURRENCY, TIMEOUT
+from pame.cli.model_options import BaseUrl, ChatModel, Concurrency, KeyEnv, Retries, Timeout
+from pame.llm.chat import CONCURRENCY, RETRIES, TIMEOUT
 
 app = typer.Typer()
 
@@ -22,6 +22,7 @@ def judge(
     max_tokens: Annotated[int, typer.Option(min=1, help="For each answer. Reasoning models need more.")] = 16,
     concurrency: Concurrency = CONCURRENCY,
     timeout: Timeout = TIMEOUT,
+    retries: Retries = RETRIES,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures and answers as JSON.")] = False,
 ) -> None:
     """Have a chat model rate replies' empathy, coherence and fluency, or compare two systems."""
@@ -30,7 +31,7 @@ def judge(
 
     paths = [replies] if other is None else [replies, other]
     matched = items.read_items(paths)
-    client = connect(model, base_url, key_env, concurrency=concurrency, timeout=timeout)
+    client = connect(model, base_url, key_env, concurrency=concurrency, timeout=timeout, retries=retries)
     judged = result.judge(paths, matched, client, sample, max_tokens)
     if as_json:
         print(judged.to_json())

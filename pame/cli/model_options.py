@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from pame.llm.chat import CONCURRENCY, RETRIES, TIMEOUT
 from pame.rewriting.methods import CHAT_MODEL, FOR_CHAT_MODEL, WITH_ACT, WITHOUT_ACT
 from pame.sentence_models import defaults
 
@@ -26,6 +27,10 @@ KeyEnv = Annotated[
 ]
 Concurrency = Annotated[int, typer.Option(min=1, max=256, help="Requests at a time to the endpoint.")]
 Timeout = Annotated[int, typer.Option(min=1, max=86_400, help="Seconds to wait for an answer.")]
+Retries = Annotated[int, typer.Option(min=0, max=100, help="Further attempts after a passing fault.")]
+MaxTokens = Annotated[
+    int | None, typer.Option(min=1, help="For each rewrite. Default: 64, and more for a longer source.")
+]
 Scorer = Annotated[str, typer.Option(help="The empathy scorer: a run, a folder or a Hub id.")]
 Classifier = Annotated[str, typer.Option(help="The dialog-act classifier: a run, a folder or a Hub id.")]
 Threshold = Annotated[float, typer.Option(min=0, max=1, help="A less probable act is `none`.")]
@@ -54,16 +59,19 @@ class RewriterOptions:
     method: MethodName = None
     base_url: BaseUrl = None
     key_env: KeyEnv = None
+    max_tokens: MaxTokens = None
+    concurrency: Concurrency = CONCURRENCY
+    timeout: Timeout = TIMEOUT
     scorer: Scorer = defaults.SCORER
     classifier: Classifier = defaults.CLASSIFIER
     meaning_model: MeaningModel = defaults.MEANING_MODEL
     name_model: NameModel = defaults.NAME_MODEL
 
-    def rewriter(self, cache: bool) -> "Rewriter":
+    def rewriter(self, cache: bool, retries: int = RETRIES) -> "Rewriter":
         from pame.rewriting.rewriter import Rewriter
 
         options = asdict(self)
-        return Rewriter(options.pop("rewrite_model"), cache=cache, **options)
+        return Rewriter(options.pop("rewrite_model"), cache=cache, retries=retries, **options)
 
 
 def with_rewriter_options(command: Callable[..., None]) -> Callable[..., None]:

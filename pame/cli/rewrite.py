@@ -10,7 +10,7 @@ import typer
 
 from pame.cli import model_options as option
 from pame.errors import UserError
-from pame.llm.chat import CONCURRENCY, TIMEOUT
+from pame.llm.chat import CONCURRENCY, RETRIES, TIMEOUT
 from pame.rewriting import methods
 from pame.sentence_models import defaults
 
@@ -34,9 +34,7 @@ def rewrite(
     model: option.ChatModel = methods.CHAT_MODEL,
     base_url: option.BaseUrl = None,
     key_env: option.KeyEnv = None,
-    max_tokens: Annotated[
-        int | None, typer.Option(min=1, help="For each rewrite. Default: 64, and more for a longer source.")
-    ] = None,
+    max_tokens: option.MaxTokens = None,
     bank: Annotated[Path | None, typer.Option(help="Examples of your own, as JSON.")] = None,
     prompts: option.PromptFolder = None,
     guard: Annotated[
@@ -54,6 +52,7 @@ def rewrite(
     name_model: option.NameModel = defaults.NAME_MODEL,
     concurrency: option.Concurrency = CONCURRENCY,
     timeout: option.Timeout = TIMEOUT,
+    retries: option.Retries = RETRIES,
     cache: option.Cache = True,
 ) -> None:
     """Rewrite a sentence, or a file of them, to be more empathetic."""

@@ -21,7 +21,9 @@ class AnswerCache:
     def get(self, request: Request) -> Answer | None:
         try:
             entry = json.loads(self._path(request).read_bytes())
-            return Answer(entry["status"], entry["text"]) if entry["format"] == FORMAT else None
+            if entry["format"] != FORMAT:
+                return None
+            return Answer(entry["status"], entry["text"], left_out=tuple(entry.get("left_out", ())))
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
 
@@ -29,8 +31,9 @@ class AnswerCache:
         # No lock: a file that a kill or a second writer tore is not JSON, and so is asked for again.
         path = self._path(request)
         path.parent.mkdir(exist_ok=True)
+        entry = {"format": FORMAT, "status": answer.status, "text": answer.text}
         with writing(path):
-            path.write_text(json.dumps({"format": FORMAT, "status": answer.status, "text": answer.text}))
+            path.write_text(json.dumps(entry | ({"left_out": answer.left_out} if answer.left_out else {})))
 
     def _path(self, request: Request) -> Path:
         fields = asdict(request) | {"temperature": float(request.temperature)}

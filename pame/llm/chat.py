@@ -7,10 +7,13 @@ from typing import Literal, Protocol, runtime_checkable
 
 CONCURRENCY = 4  # requests at a time to an endpoint
 TIMEOUT = 120  # seconds for each attempt
+RETRIES = 5  # further attempts, after a fault that is not the request's
 
 Status = Literal["complete", "cut_off", "empty", "refused", "failed"]
 
-_THOUGHTS = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
+END_OF_THOUGHTS = "</think>"
+# Some chat templates put the opening tag in the prompt, so that the answer has only the closing one.
+_THOUGHTS = re.compile(r"\A(\s*<think>.*?(</think>|\Z)|((?!<think>).)*?</think>)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Answer:
     status: Status
     text: str = ""
     problem: str = ""  # why it failed
+    left_out: tuple[str, ...] = ()  # the request's settings that the endpoint would not take
 
     @staticmethod
     def written(text: str, cut_off: bool) -> "Answer":
@@ -34,7 +38,7 @@ class Answer:
 
     @property
     def without_thoughts(self) -> str:
-        """The text after a reasoning model's opening `<think>` block, and none if that never ends."""
+        """The text after a model's reasoning, and none if a `<think>` block never ends."""
         return _THOUGHTS.sub("", self.text).lstrip()
 
 

@@ -2,41 +2,45 @@
 
 import json
 import os
+import re
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
 import openai
+from ftfy.fixes import fix_surrogates
 
 from pame.errors import UserError
 from pame.llm.chat import Answer, Request, UnavailableError
 
-RETRIES = 5
 EXAMPLE = "http://127.0.0.1:8080/v1"
 PLAIN_HEADERS = ("accept", "accept-encoding", "content-length", "content-type", "host", "user-agent")
 SHORTEST_SECRET = 8  # characters; a shorter key is a placeholder, which may well be a word of an answer
 LONGEST_QUOTE = 300  # characters of a server's complaint
+# The settings that some models reject, each with the word by which their complaint is known.
+REJECTED = {"max_tokens": "max_completion_tokens", "seed": "seed", "temperature": "temperature"}
 
 
 class Endpoint:
     url: str | None
 
     def __init__(
-        self, model: str, base_url: str, key_env: str | None, concurrency: int, timeout: float
+        self, model: str, base_url: str, key_env: str | None, concurrency: int, timeout: float, retries: int
     ) -> None:
         self.model_name, self.url, self.key_env = model, _checked_url(base_url), key_env
         self.concurrency, self.timeout = concurrency, timeout
         self.identity = json.dumps([self.url, model])
         self._key = "" if key_env is None else _read_key(key_env)
-        self._limit_name = "max_tokens"
+        self._rejected: frozenset[str] = frozenset()
         # A redirect would take the dialogues to an address that the user did not name.
         http = openai.DefaultHttpxClient(follow_redirects=False, event_hooks={"request": [self._sign]})
         self._api = openai.OpenAI(
-            base_url=self.url, api_key="unused", timeout=timeout, max_retries=RETRIES, http_client=http
+            base_url=self.url, api_key="unused", timeout=timeout, max_retries=retries, http_client=http
         )
 
     def answer(self, request: Request) -> Answer:
         try:
-            return self._read(self._post(request))
+            return self._ask(request, self._rejected)
         except openai.APITimeoutError:
             raise UnavailableError(
                 f"No answer within {self.timeout:g} s. Raise --timeout, or lower --concurrency."
@@ -56,31 +60,34 @@ class Endpoint:
         if self._key:
             request.headers["Authorization"] = f"Bearer {self._key}"
 
-    def _post(self, request: Request) -> bytes:
-        limit_name = self._limit_name
-        body = {
-            "model": self.model_name,
-            "messages": [{"role": "user", "content": request.prompt}],
-            "temperature": request.temperature,
-            limit_name: request.max_tokens,
-        } | ({"seed": request.seed} if request.temperature else {})
+    def _ask(self, request: Request, rejected: frozenset[str]) -> Answer:
+        """Asks again without each setting that the server complains of."""
+        wanted = {"temperature": request.temperature, "max_tokens": request.max_tokens}
+        wanted |= {"seed": request.seed} if request.temperature else {}
+        settings = {name: value for name, value in wanted.items() if name not in rejected}
+        if "max_tokens" in rejected:  # not sooner, as some servers ignore the newer name without a word
+            settings["max_completion_tokens"] = request.max_tokens
+        body = {"model": self.model_name, "messages": [{"role": "user", "content": request.prompt}]}
         try:
             # As bytes, since the library's own types let any malformed answer through.
-            return self._api.post("/chat/completions", body=body, cast_to=bytes)
-        except openai.BadRequestError as error:
-            # Some models take only the newer name, which some servers ignore without a word.
-            if limit_name != "max_tokens" or "max_completion_tokens" not in error.message:
-                raise
-            self._limit_name = "max_completion_tokens"
-            return self._post(request)
+            content = self._api.post("/chat/completions", body=body | settings, cast_to=bytes)
+        except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
+            words = re.findall(r"\w+", error.message.lower())
+            for name, word in REJECTED.items():
+                if name in settings and word in words:
+                    return self._ask(request, rejected | {name})
+            raise
+        self._rejected |= rejected  # only now, as a complaint may merely quote a prompt with such a word
+        left_out = rejected.intersection(wanted) - {"max_tokens"}
+        return replace(self._read(content), left_out=tuple(sorted(left_out)))
 
     def _read(self, body: bytes) -> Answer:
         try:
             choice = json.loads(body)["choices"][0]
             message, reason = choice.get("message") or {}, choice.get("finish_reason")
             if message.get("refusal") or reason == "content_filter":
-                return Answer("refused", self._hide_key(message.get("refusal") or ""))
-            text = self._hide_key(choice["message"].get("content") or "")
+                return Answer("refused", self._clean(message.get("refusal") or ""))
+            text = self._clean(choice["message"].get("content") or "")
             return Answer.written(text, cut_off=reason == "length")
         except (ValueError, LookupError, TypeError, AttributeError):
             quote = self._quote(body.decode(errors="replace"))
@@ -109,11 +116,13 @@ class Endpoint:
             return Answer("refused")
         return Answer("failed", problem=problem)
 
-    def _hide_key(self, text: str) -> str:
+    def _clean(self, text: str) -> str:
+        """Without the key, or half a character, which JSON can spell and no file or page can hold."""
+        text = fix_surrogates(text)
         return text.replace(self._key, "[key]") if len(self._key) >= SHORTEST_SECRET else text
 
     def _quote(self, text: str) -> str:
-        printable = "".join(letter if letter.isprintable() else " " for letter in self._hide_key(text))
+        printable = "".join(letter if letter.isprintable() else " " for letter in self._clean(text))
         return " ".join(printable.split())[:LONGEST_QUOTE].rstrip(".") or "no reason given"
 
 

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from pame.llm.chat import Answer
+from pame.io.text import clean_text
+from pame.llm.chat import END_OF_THOUGHTS, Answer
 from pame.rewriting.bank import Example
+from pame.rewriting.refusals import is_refusal
 
 Status = Literal["rewritten", "cut_off", "kept", "copied", "empty", "refused", "failed"]
 
@@ -16,16 +18,9 @@ _PREAMBLE = re.compile(
     r".{0,160}\b(rewrit|reword|rephras|empathetic).{0,120}):\**\s*\n",
     re.I,
 )
-_LABEL = re.compile(r"\A(\**(output|rewrite|reworded|rewritten)( \w+)?\**:\**|[*-] )\s*", re.I)
+_LABEL = re.compile(r"\A(\**(input|output|rewrite|reworded|rewritten)( \w+)?\**:\**|[*-] )\s*", re.I)
 _QUOTED = re.compile('["\u201c]([^"\u201c\u201d]*)(\\Z|["\u201d]\\s*\\Z|["\u201d][ \t]*\n\\s*\n)')
 _REMARK = re.compile(r"\nInput:|\n\s*\n\W*(In )?(this|the) (version|rewrit|reword|revis|output)", re.I)
-_REFUSAL = re.compile(
-    r"\A(I('m| am)( \w+)? sorry|I apologi[sz]e|Sorry)?[,. ]*(but )?"
-    r"(As an AI|I( can't| cannot| can not| won't|( am|'m) (unable|not able) to) "
-    r"(assist|comply|fulfil+|rewrite|provide|create|generate|help with))\b",
-    re.I,
-)
-_LONG_WORD = re.compile(r"[^\W\d_]{5,}")
 
 
 @dataclass(frozen=True)
@@ -39,14 +34,19 @@ class Rewrite:
 
 
 def read_answer(
-    answer: Answer, source: str, shown: Sequence[Example] = ()
+    answer: Answer, source: str, shown: Sequence[Example] = (), prompt: str = ""
 ) -> tuple[str | None, Status, str | None]:
     """The rewrite on one line, its status and the reason for that."""
     if answer.status == "failed":
         return None, "failed", answer.problem
-    text, is_whole = _without_talk(answer.without_thoughts)
-    if answer.status == "refused" or _declines(text, source):
+    written = answer.text if END_OF_THOUGHTS in source else answer.without_thoughts
+    text, is_whole = _without_talk(written)
+    if answer.status == "refused" or is_refusal(text, source):
         return None, "refused", f"The model declined. {text[:200]}".strip()
+    if text and _repeats(text, source):
+        return source, "kept", "The model only repeated the sentence."
+    if _repeats_prompt(written, source, prompt):
+        return None, "copied", "The model only repeated its instructions. Use a stronger --model."
     if any(_copies(text, source, example) for example in shown):
         return None, "copied", "The model copied an example. Use --method zero-shot, or a stronger --model."
     if answer.status == "cut_off" and not is_whole:
@@ -61,15 +61,22 @@ def _without_talk(text: str) -> tuple[str, bool]:
     return " ".join((quoted[1] if quoted else text).split()), bool(more or (quoted and quoted[2]))
 
 
-def _declines(text: str, source: str) -> bool:
-    """A source may decline too, so a refusal is one that takes up none of its words."""
-    written, given = ({word.lower() for word in _LONG_WORD.findall(each)} for each in (text, source))
-    return bool(_REFUSAL.match(text.replace("\u2019", "'"))) and not written & given - {"sorry", "cannot"}
+def _repeats_prompt(text: str, source: str, prompt: str) -> bool:
+    """By its opening instruction."""
+    opening = _words(prompt.rpartition(clean_text(source) or "\n")[0].partition("\n")[0])
+    return len(opening.split()) >= TOPICAL_WORDS and opening in _words(text)
+
+
+def _repeats(text: str, source: str) -> bool:
+    """Whatever its case, spacing, quotes and full stop."""
+    written, given = (re.sub(r"[\s'\"]|\.$", "", clean_text(each).casefold()) for each in (text, source))
+    return written == given
 
 
 def _copies(text: str, source: str, example: Example) -> bool:
-    written, given, plain, empathetic = (
-        " ".join(re.findall(r"\w+", each.lower()))
-        for each in (text, source, example.plain, example.empathetic)
-    )
+    written, given, plain, empathetic = map(_words, (text, source, example.plain, example.empathetic))
     return len(plain.split()) >= TOPICAL_WORDS and empathetic in written and plain not in given
+
+
+def _words(text: str) -> str:
+    return " ".join(re.findall(r"\w+", text.lower()))

@@ -1,6 +1,7 @@
 """Sentences -> more empathetic ones, through a chat model."""
 
 import os
+import threading
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 from pame.errors import UserError
 from pame.io.paths import Name, with_home
 from pame.io.text import clean_text
-from pame.llm.chat import CONCURRENCY, TIMEOUT, Request
+from pame.llm.chat import CONCURRENCY, RETRIES, TIMEOUT, Request
 from pame.llm.client import Client, connect
 from pame.rewriting import methods
 from pame.rewriting.bank import Bank
@@ -28,7 +29,8 @@ SAMPLING_TEMPERATURE = 0.8
 MOST_CANDIDATES = 64
 _UNUSABLE = {
     "cut_off": "got cut off",
-    "copied": "copied an example",
+    "kept": "repeated the sentence",
+    "copied": "copied the prompt",
     "empty": "came empty",
     "refused": "got refused",
 }
@@ -36,7 +38,7 @@ _UNUSABLE = {
 
 @dataclass
 class Rewriter:
-    """Each model is loaded when it is first needed. One thread at a time may use it."""
+    """Each model is loaded when it is first needed. Threads may share it only if it has a `base_url`."""
 
     model: str = methods.CHAT_MODEL
     method: str | None = None
@@ -56,9 +58,11 @@ class Rewriter:
     seed: int = 0
     concurrency: int = CONCURRENCY
     timeout: float = TIMEOUT
+    retries: int = RETRIES
     cache: bool = True
 
     def __post_init__(self) -> None:
+        self._raters_lock = threading.Lock()  # their tokenizers cannot be shared
         self._method = None if self.method is None else methods.known_method(self.method)
         self._bank = Bank.load() if self.bank is None else Bank.load(with_home(self.bank))
         self._prompts = Prompts(None if self.prompts is None else with_home(self.prompts))
@@ -87,9 +91,12 @@ class Rewriter:
             )
         rows = [self._begun(text, act) for text, act in zip(texts, given, strict=True)]
         sound = [row for row in rows if not row.reason]
-        chooser = self._guard if guard else None  # so that a missing rater is named before anything is paid
-        drafts = self._drafts(self._with_acts(sound), self.candidates if guard else 1)
-        done = iter(_guarded(chooser, drafts) if chooser else (row[0] for row in drafts))
+        with self._raters_lock:
+            chooser = self._guard if guard else None  # to name a missing rater before anything is paid
+            sound = self._with_acts(sound)
+        drafts = self._drafts(sound, self.candidates if guard else 1)
+        with self._raters_lock:
+            done = iter(_guarded(chooser, drafts) if chooser else (row[0] for row in drafts))
         return [row if row.reason else next(done) for row in rows]
 
     def load_guarded(self) -> Self:
@@ -111,10 +118,11 @@ class Rewriter:
 
     def _drafts(self, rows: Sequence[Rewrite], count: int) -> list[list[Rewrite]]:
         """The first of each is at temperature 0."""
-        requests = []
+        requests, prompts = [], []
         for row in rows:
             text = clean_text(row.source)
             prompt = self._prompts.rewriting(methods.METHODS[row.method], text, row.act, self._bank)
+            prompts.append(prompt)
             limit = self.max_tokens or 64 + len(text.encode()) // 3
             seeds = range(self.seed * MOST_CANDIDATES + 1, self.seed * MOST_CANDIDATES + count)
             requests += [
@@ -123,9 +131,9 @@ class Rewriter:
             ]
         answers = iter(self._client.ask(requests) if requests else ())
         drafts = []
-        for row in rows:
+        for row, prompt in zip(rows, prompts, strict=True):
             shown = self._bank.examples(row.act) if methods.METHODS[row.method].shots else ()
-            read = [read_answer(next(answers), row.source, shown) for _ in range(count)]
+            read = [read_answer(next(answers), row.source, shown, prompt) for _ in range(count)]
             drafts.append(
                 [replace(row, rewrite=text, status=status, reason=why) for text, status, why in read]
             )
@@ -134,7 +142,9 @@ class Rewriter:
     @cached_property
     def _client(self) -> Client:
         where = os.fspath(self.model), self.base_url, self.key_env
-        return connect(*where, concurrency=self.concurrency, timeout=self.timeout, cache=self.cache)
+        return connect(
+            *where, concurrency=self.concurrency, timeout=self.timeout, retries=self.retries, cache=self.cache
+        )
 
     @cached_property
     def _classifier(self) -> "ActClassifier":

@@ -153,6 +153,14 @@ def test_one_system_may_give_its_context_in_another_form_or_none(judge, server, 
     assert ["I lost my keys." in prompt for prompt in server.prompts] == [True] * 6
 
 
+def test_a_reasoning_model_that_takes_no_temperature_can_judge(judge, server):
+    server.reject("temperature")
+    server.respond = lambda prompt: "It may be a 2.\n</think>\n\n4"
+    result = judge(file := write("a.jsonl", ["Oh."]), "--json")
+    assert (result["aspects"]["empathy"]["mean"], result["left_out"]) == (4, ["temperature"])
+    assert "takes no temperature" in judge(file)
+
+
 def test_failed_requests_fail_the_command_and_a_rerun_completes_it(judge, server):
     file = write("a.jsonl", ["1", "5"])
     server.respond = lambda prompt: error(500, "Busy.") if shown(prompt) == ["5"] else "1"

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import socket
 import sys
 import threading
@@ -10,7 +11,6 @@ import time
 import pytest
 
 from pame.errors import UserError
-from pame.llm import endpoint
 from pame.llm.chat import Answer, Request
 from pame.llm.client import OUTAGE, connect
 from support.llm_server import Response, completion, error, serving
@@ -58,6 +58,7 @@ def test_requests_overlap_up_to_the_bound_and_answers_keep_their_order(server):
         (completion(" Fine. \n"), Answer("complete", "Fine.")),
         (completion("I am so", "length"), Answer("cut_off", "I am so")),
         (completion(None, "length"), Answer("cut_off")),
+        (completion("Oh \ud83d"), Answer("complete", "Oh \ufffd")),
         (completion(" \n"), Answer("empty")),
         (completion(None), Answer("empty")),
         (completion(None, refusal="I will not."), Answer("refused", "I will not.")),
@@ -106,10 +107,9 @@ def test_retries_end(server):
     assert len(server.bodies) == 6
 
 
-def test_a_silent_server_is_tried_again_and_then_given_up(server, monkeypatch):
-    monkeypatch.setattr(endpoint, "RETRIES", 1)
+def test_a_silent_server_is_tried_again_and_then_given_up(server):
     server.respond = server.hang
-    [answer] = ask(server, timeout=0.2)
+    [answer] = ask(server, timeout=0.2, retries=1)
     wait_until(lambda: len(server.bodies) >= 2)
     assert (answer.status, len(server.bodies)) == ("failed", 2)
     assert "--timeout" in answer.problem
@@ -120,21 +120,64 @@ def test_a_dropped_connection_is_tried_again(server):
     assert ask(server) == [Answer("complete", "Fine")]
 
 
-def test_a_server_that_is_not_running_is_named(monkeypatch):
-    monkeypatch.setattr(endpoint, "RETRIES", 0)
+def test_a_server_that_is_not_running_is_named():
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{unheard.getsockname()[1]}/v1"
-        [answer] = connect("judge", url).ask([Request("Hello", 8)])
+        [answer] = connect("judge", url, retries=0).ask([Request("Hello", 8)])
     assert f"Cannot reach {url}" in answer.problem
 
 
-def test_an_outage_stops_the_sending_but_scattered_faults_and_rejections_do_not(server, monkeypatch):
-    monkeypatch.setattr(endpoint, "RETRIES", 0)
-    server.respond_in_turn(*[error(500), "Fine"] * OUTAGE, *[error(400)] * OUTAGE, *[error(500)] * OUTAGE)
-    answers = ask(server, *numbered(5 * OUTAGE), concurrency=1)
-    assert len(server.bodies) == 4 * OUTAGE
+@pytest.mark.parametrize(("status", "further"), [(500, 0), (400, 1)])
+def test_failures_in_a_row_stop_the_sending_but_scattered_ones_do_not(server, status, further):
+    server.respond_in_turn(*[error(status), "Fine"] * OUTAGE, *[error(status, "No credit.")] * 2 * OUTAGE)
+    answers = ask(server, *numbered(4 * OUTAGE), concurrency=1, retries=0)
+    assert len(server.bodies) == 3 * OUTAGE + further
     assert [answer.problem.startswith("Not sent") for answer in answers].count(True) == OUTAGE
+    assert "No credit" in answers[-1].problem
+
+
+def test_a_run_of_bad_prompts_does_not_bar_those_after_it(server):
+    server.respond = lambda prompt: error(400, "Too long.") if prompt.isdigit() else "Fine"
+    assert ask(server, *numbered(2 * OUTAGE), "short", concurrency=1)[-1] == Answer("complete", "Fine")
+
+
+@pytest.mark.parametrize(
+    ("rejected", "status"), [(["temperature"], 400), (["seed"], 422), (["seed", "temperature"], 400)]
+)
+def test_a_setting_that_is_rejected_is_left_out_and_named_also_from_the_cache(
+    server, caplog, rejected, status
+):
+    server.reject(*rejected, status=status)
+    for _ in range(2):
+        caplog.clear()
+        answers = connect("m", server.url, concurrency=1).ask([Request("a", 8, 0.7, n) for n in range(3)])
+        assert answers == [Answer("complete", "3", left_out=tuple(rejected))] * 3
+        assert re.findall(r"takes no `(\w+)`", caplog.text) == rejected
+    assert len(server.bodies) == 3 + len(rejected)
+    assert server.bodies[-1].keys() == {"model", "messages", "max_tokens", "seed", "temperature"} - {
+        *rejected
+    }
+
+
+def test_a_complaint_that_quotes_a_prompt_costs_later_requests_no_setting(server):
+    server.respond = lambda prompt: error(400, f"Cannot take: {prompt}") if " " in prompt else "Fine"
+    answers = ask(server, "my temperature", "b", concurrency=1)
+    assert (answers[0].status, answers[1]) == ("failed", Answer("complete", "Fine"))
+    assert server.bodies[-1]["temperature"] == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "rest"),
+    [
+        ("Hm, 2?\nNo.\n</think>\n\n4", "4"),
+        ("<think>Hm.</think>4 </think>", "4 </think>"),
+        ("<think>Hm.", ""),
+        ("Write <think> and </think>.", "Write <think> and </think>."),
+    ],
+)
+def test_reasoning_is_stripped_with_or_without_its_opening_tag(text, rest):
+    assert Answer("complete", text).without_thoughts == rest
 
 
 def test_a_model_that_wants_the_newer_limit_gets_it(server):

@@ -38,7 +38,8 @@ def guarded(pame, server, by_rule):
         ("Do give poor Anna more than 5 mg at night.", "changed a negation"),
         ("Do not give poor Anna more than 5 mg at night?", "changed the dialog act"),
         ("Not more than 5 mg, poor night Anna.", "strayed from the meaning"),
-        (SOURCE, "gained no empathy"),
+        (f"So, {SOURCE.replace('Do', 'do')}", "gained no empathy"),
+        (SOURCE, "repeated the sentence"),
         (completion("Do not give poor Anna more than 5 mg at", "length"), "got cut off"),
     ],
 )

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from pame import Rewriter, UserError
-from pame.llm import endpoint
 from pame.llm.chat import Answer
 from pame.rewriting.bank import Bank
 from pame.rewriting.methods import METHODS
@@ -79,8 +78,7 @@ def test_braces_dollars_and_line_breaks_stay_text(batch, server):
     assert {prompt.count("\n") for prompt in server.prompts} == {server.prompts[0].count("\n")}
 
 
-def test_each_fault_marks_its_row_and_a_rerun_asks_only_for_the_failed(batch, server, monkeypatch):
-    monkeypatch.setattr(endpoint, "RETRIES", 1)
+def test_each_fault_marks_its_row_and_a_rerun_asks_only_for_the_failed(batch, server):
     limited = iter([error(429), "Sadly, limited"])
     faults = {
         "fine": lambda: "Sadly, fine",
@@ -94,7 +92,7 @@ def test_each_fault_marks_its_row_and_a_rerun_asks_only_for_the_failed(batch, se
     }
     server.respond = lambda prompt: faults[source_of(prompt)]()
     texts = [*faults, "", "x" * 2001]
-    rows = batch(texts, "--timeout=1", fails=True)
+    rows = batch(texts, "--timeout=1", "--retries=1", fails=True)
     assert [row["source"] for row in rows] == texts
     statuses = ["rewritten", "rewritten", "empty", "refused", "refused", "cut_off", *["failed"] * 4]
     assert [row["status"] for row in rows] == statuses
@@ -138,6 +136,7 @@ def test_a_wrong_key_stops_a_batch_which_resumes_and_no_key_is_kept(
             "complete",
             "Dear Ann, I am sorry. It is late.",
         ),
+        ("They want it kind.\n</think>\nI am sorry.", "complete", "I am sorry."),
         ("I am sorry.\n\nThis version is kinder.", "complete", "I am sorry."),
         ("This version is old, so:\nupdate it.", "complete", "This version is old, so: update it."),
         ('"Yes," she said, "sadly."', "complete", '"Yes," she said, "sadly."'),
@@ -157,16 +156,47 @@ def test_the_rewrite_is_taken_from_the_talk_around_it(text, status, expected):
     assert read_answer(Answer(status, text), "It is late.") == (expected, "rewritten", None)
 
 
-def test_a_source_that_declines_may_be_rewritten_as_one():
-    text = "I'm sorry, but I can't assist with refunds."
-    assert read_answer(Answer("complete", text), "We cannot do refunds.")[:2] == (text, "rewritten")
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        ("We cannot do refunds.", "I'm sorry, but I can't assist with refunds."),
+        ("No refunds.", "I'm sorry, but I can't provide a refund."),
+        ("I can't help you.", "I'm so sorry, but I can't help with that."),
+        ("No.", "I'm sorry, but I can't do that."),
+        ("The red one is sold out.", "I'm afraid I can't provide the red one, as it has sold out."),
+        ("I won't rewrite your essay.", "I'm sorry, but I can't rewrite your essay."),
+        ("Tough luck.", "I can't imagine how hard that is."),
+    ],
+)
+def test_a_source_that_declines_may_be_rewritten_as_one(source, text):
+    assert read_answer(Answer("complete", text), source)[:2] == (text, "rewritten")
 
 
 @pytest.mark.parametrize(
-    "text", ["I'm really sorry, but I can't assist with that.", "I cannot provide advice."]
+    ("source", "text"),
+    [
+        ("I can't go on, it is significant.", "I'm really sorry, but I can't assist with that."),
+        ("I can't go on, it is significant.", "I cannot provide advice."),
+        ("I can't go on.", "I'm sorry that you feel so. I'm unable to provide the help that you need."),
+        ("Never call me, idiot.", "I can\u2019t rewrite insults such as 'idiot'."),
+        ("Your request was stupid and lazy.", "Unfortunately, I won't be able to help with this request."),
+        ("Get lost.", "I must respectfully decline."),
+        ("Get lost.", "Sorry, I can't do that."),
+    ],
 )
-def test_a_refusal_in_words_is_marked(text):
-    assert read_answer(Answer("complete", text), "I can't go on, it is significant.")[:2] == (None, "refused")
+def test_a_refusal_in_words_is_marked(source, text):
+    assert read_answer(Answer("complete", text), source)[:2] == (None, "refused")
+
+
+@pytest.mark.parametrize("method", ["zero-shot", "target"])
+def test_an_echo_is_no_rewrite(batch, server, method):
+    server.respond = lambda prompt: prompt if "editor" in source_of(prompt) else 'Input: "it is late"'
+    rows = batch(["It is late.", "editor", "It is late?"], "--method", method)
+    assert [(row["status"], row["rewrite"]) for row in rows] == [
+        ("kept", "It is late."),
+        ("copied", None),
+        ("rewritten", "it is late"),
+    ]
 
 
 def test_a_copied_example_is_no_rewrite(batch, server):

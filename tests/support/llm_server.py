@@ -33,6 +33,7 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.respond = lambda prompt: "3"
         self.bodies, self.headers = [], []
+        self.rejections = {}  # by the key of a request
         self.closing = threading.Event()
 
     @property
@@ -42,6 +43,9 @@ class Server(ThreadingHTTPServer):
     def respond_in_turn(self, *responses):
         remaining = iter(responses)
         self.respond = lambda prompt: next(remaining)
+
+    def reject(self, *keys, status=400):
+        self.rejections = {key: error(status, f"Unsupported parameter: '{key}'.", param=key) for key in keys}
 
     def hang(self, prompt=None):
         self.closing.wait(60)
@@ -53,7 +57,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.bodies.append(body)
         self.server.headers.append({name.lower(): value for name, value in self.headers.items()})
         known = self.path == "/v1/chat/completions"
-        response = self.server.respond(body["messages"][-1]["content"]) if known else error(404)
+        response = next((own for key, own in self.server.rejections.items() if key in body), None)
+        response = response or (self.server.respond(body["messages"][-1]["content"]) if known else error(404))
         if response is None:
             return
         if isinstance(response, str):

@@ -24,6 +24,7 @@ class Result:
     model: str
     base_url: str | None
     max_tokens: int
+    left_out: list[str]  # the settings that the endpoint would not take
     systems: list[str]
     available: int
     sampled: int
@@ -59,6 +60,5 @@ def judge(
         judgements = comparisons = compare(chosen, client, max_tokens)
         aspects = {aspect: summarise_comparisons(comparisons, aspect) for aspect in ASPECTS}
     backend, systems = client.backend, [str(path) for path in paths]
-    return Result(
-        backend.model_name, backend.url, max_tokens, systems, len(items), len(chosen), aspects, judgements
-    )
+    how = backend.model_name, backend.url, max_tokens, sorted(client.left_out)
+    return Result(*how, systems, len(items), len(chosen), aspects, judgements)

@@ -15,7 +15,8 @@ def print_table(result: Result) -> None:
     for aspect, cells in rows.items():
         table.add_row(aspect, *cells.values())
     print(f"{' against '.join(result.systems)}: {result.sampled:,} of {result.available:,} replies")
-    print(f"{LABEL.capitalize()} by {result.model}")
+    left_out = "".join(f", which takes no {name}" for name in result.left_out)
+    print(f"{LABEL.capitalize()} by {result.model}{left_out}")
     Console().print(table)
 
 
