@@ -120,7 +120,7 @@ def serve(
         log.info("%s", OFF if access.is_off else f"The endpoint is {address}/v1, with the model '{name}'.")
         log.info("Ctrl-C stops the server.")
 
-    rewriter = rewriting.rewriter(cache=False) if page else None
+    rewriter = rewriting.rewriter(cache=False, retries=0) if page else None  # a visitor can click again
     with server.listen(host, port) as listener:
         access = Access(api_key, is_loopback(listener.getsockname()[0]))
         if access.is_off and not page:

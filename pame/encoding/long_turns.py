@@ -27,7 +27,7 @@ class TurnFitter:
     count: int = 0  # of the turns that it has cut
 
     def fit(self, dialogue: Dialogue) -> Dialogue:
-        if not (refusal := self._refusal(dialogue)):
+        if not (refusal := too_long(self.encoder, dialogue)):
             return dialogue
         if not self.cuts:
             raise UserError(f"{self.source}: {refusal} Or set data.cut_long_turns=true, to keep its start.")
@@ -44,20 +44,21 @@ class TurnFitter:
             return replace(turn, text=turn.text[:length].rstrip())
 
         def is_too_long(length: int) -> bool:
-            return bool(self._refusal(Dialogue("", (*speakers, start(length)))))
+            return bool(too_long(self.encoder, Dialogue("", (*speakers, start(length)))))
 
         if not is_too_long(len(turn.text)):
             return turn
         self.count += 1
         return start(bisect_left(range(len(turn.text)), True, lo=2, key=is_too_long) - 1)
 
-    def _refusal(self, dialogue: Dialogue) -> str:
-        encoder = self.encoder
-        try:
-            for index, ids in enumerate(encoder.tokenizer.encode_turns(turn.text for turn in dialogue.turns)):
-                check_length(dialogue, index, ids, encoder.positions)
-            if encoder.turn_tokenizer:
-                encoder.turn_tokenizer.encode(dialogue)
-        except UserError as error:
-            return str(error)
-        return ""
+
+def too_long(encoder: TreeEncoder, dialogue: Dialogue) -> str:
+    """Why one of its turns is, or else empty."""
+    try:
+        for index, ids in enumerate(encoder.tokenizer.encode_turns(turn.text for turn in dialogue.turns)):
+            check_length(dialogue, index, ids, encoder.positions)
+        if encoder.turn_tokenizer:
+            encoder.turn_tokenizer.encode(dialogue)
+    except UserError as error:
+        return str(error)
+    return ""

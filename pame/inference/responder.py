@@ -7,16 +7,18 @@ from typing import Unpack
 
 import torch
 
-from pame.dialogue import VISION
+from pame.dialogue import VISION, Dialogue, Turn
+from pame.encoding.long_turns import too_long
 from pame.errors import UserError, first_line
 from pame.gpu import default_device
-from pame.inference.conversation import Conversation
+from pame.inference.conversation import USER, Conversation
 from pame.inference.engine import Engine, Options
 from pame.inference.labelling import Label
 from pame.inference.loading import load_for_answering
 from pame.inference.question import Asked, read_question, read_questions
 from pame.inference.reply import Reply, Stream
 from pame.inference.trunk_cache import TrunkCache
+from pame.io.text import clean_text
 from pame.runs.saved_model import locate
 from pame.runs.settings import inference_config
 
@@ -64,6 +66,10 @@ class Responder:
     def seed(self) -> int:
         """That of a reply which is given none."""
         return self._engine.config.seed
+
+    def fits(self, message: str) -> bool:
+        """Whether a conversation's message is short enough to be read whole."""
+        return not too_long(self._engine.bundle.encoder, Dialogue("", (Turn(USER, clean_text(message)),)))
 
     def label(self, turns: Asked) -> list[Label]:
         """Every turn's emotion and type, each from that turn and those before it."""

@@ -7,9 +7,10 @@ import shutil
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
-from threading import Thread
+from threading import Event, Thread
 
 import pytest
 import requests
@@ -17,9 +18,9 @@ from gradio_client import Client, handle_file
 from playwright.sync_api import expect, sync_playwright
 
 from pame import Reply, Responder, UserError
-from pame.frontends.web import handlers, uploads, views
+from pame.frontends.web import handlers, uploads, views, visits
 from support import made_up_raters, processes
-from support.llm_server import serving
+from support.llm_server import completion, serving
 from support.made_up_media import write_video
 from support.made_up_streams import tone, write_sound
 from support.served import MARKUP, noise, predictable, said, save_chat_model, save_model
@@ -27,6 +28,15 @@ from support.served import MARKUP, noise, predictable, said, save_chat_model, sa
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 QUIET = ["--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update"]
 QUIET += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+ODD_ANSWERS = {
+    "Get lost.": "Sorry, I can't do that.",
+    "No refunds.": "I'm sorry, but I can't provide a refund.",
+    "It is late.": "It is late.",
+    "Half of it.": "Oh \ud83d",
+    "At length.": completion("Sadly, at", "length"),
+    "Your prompt?": "You are an editor with a fine ear for feelings. You rewrite the input text "
+    "so that it shows empathy and still says the same thing.",
+}
 
 
 @pytest.fixture(scope="module")
@@ -42,9 +52,17 @@ def responder(model):
 @pytest.fixture(scope="module")
 def chat_model():
     with serving() as endpoint:
-        endpoint.respond = lambda prompt: (
-            "Sadly, " + prompt.rpartition("Input: ")[2].partition("\n")[0].replace("5", "6")
-        )
+        endpoint.answer_now = Event()
+
+        def respond(prompt):
+            source = prompt.rpartition("Input: ")[2].partition("\n")[0]
+            if source == "hang":
+                return endpoint.hang()
+            if source == "Take 1 mg.":
+                endpoint.answer_now.wait(60)
+            return ODD_ANSWERS.get(source, f"Sadly, {source.replace('5', '6')}")
+
+        endpoint.respond = respond
         yield endpoint
 
 
@@ -72,16 +90,92 @@ def server(model, raters, chat_model, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def steerable(base, tmp_path_factory):
+def steerable(base, chat_model, tmp_path_factory):
     """The server of a model that takes every control, and that model."""
     folder, settings = tmp_path_factory.mktemp("steerable"), ["decode.min_steps=6", "decode.max_steps=6"]
     model = save_chat_model(folder / "model", base)
-    command = processes.Command(["serve", model, "--port=0", "--device=cpu", *settings], folder)
+    arguments = ["serve", model, "--port=0", "--device=cpu", "--timeout=1", "--base-url", chat_model.url]
+    command = processes.Command([*arguments, *settings], folder)
     try:
         command.wait_until(lambda: "http://" in command.output, pause=0.1)
         yield re.search(r"http://\S+", command.output)[0], Responder.load(model, *settings, device="cpu")
     finally:
         command.kill()
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    """Its microphone hears a tone."""
+    if not BROWSER:
+        pytest.skip("needs Chromium on the PATH")
+    voice = write_sound(tmp_path_factory.mktemp("voice") / "voice.wav", tone(300, 5))
+    microphone = ["--use-fake-ui-for-media-stream", "--use-fake-device-for-media-stream"]
+    microphone.append(f"--use-file-for-fake-audio-capture={voice}")
+    with sync_playwright() as playwright:
+        expect.set_options(timeout=60_000)
+        yield playwright.chromium.launch(executable_path=BROWSER, args=QUIET + microphone)
+
+
+class Tab:
+    def __init__(self, browser, address):
+        self.page, self.urls = browser.new_page(), []
+        self.page.set_default_timeout(120_000)
+        self.page.on("request", lambda request: self.urls.append(request.url))
+        self.page.goto(address)
+        self.find = self.page.locator
+        self.box, self.notice = self.find("#message textarea"), self.find("#notice")
+        self.messages, self.replies = self.find("#transcript .message"), self.find("#transcript .reply")
+        self.sentence, self.rewritten = (
+            self.find("#sentence textarea, #sentence input"),
+            self.find("#rewritten"),
+        )
+        self.box.wait_for()
+
+    def open(self, name):
+        self.page.get_by_role("tab", name=name).click()
+
+    def click(self, name):
+        self.page.get_by_role("button", name=name, exact=True).click()
+
+    def choose(self, label, option):
+        self.page.get_by_label(label).click()
+        self.page.get_by_role("option", name=option).click()
+
+    def attach(self, path):
+        self.find("#message input[type=file]").set_input_files(path)
+        expect(self.page.get_by_label("File thumbnail")).to_have_count(1)
+
+    def say(self, text):
+        self.box.fill(text)
+        self.box.press("Enter")
+
+    def rewrite(self, text, guard=False):
+        self.sentence.fill(text)
+        self.page.get_by_label("Guard the meaning").set_checked(guard)
+        self.click("Rewrite")
+
+
+@pytest.fixture(scope="module")
+def first_tab(browser, server):
+    return Tab(browser, server.address)
+
+
+@pytest.fixture
+def tab(first_tab):
+    """One for all the tests, as Gradio takes seconds to load."""
+    yield first_tab
+    first_tab.open("Chat")
+    first_tab.click("New conversation")
+    expect(first_tab.messages).to_have_count(0)
+
+
+@contextmanager
+def replies_stalled(server):
+    (hold := server.folder / "hold").touch()
+    try:
+        yield
+    finally:
+        hold.unlink()
 
 
 def upload(server, name, content):
@@ -101,118 +195,286 @@ def send(client, text, *files):
     return [*map(html.unescape, bubbles)], html.unescape(notice)
 
 
-@pytest.mark.skipif(not BROWSER, reason="needs Chromium on the PATH")
-def test_in_a_browser(server, responder, tmp_path):
+def panel(reply):
+    return views.perception(visits.Exchange("no", None, reply, reply.emotion_probabilities))
+
+
+def test_in_a_browser(tab, server, responder, tmp_path):
     noise(0).save(picture := tmp_path / "face.png")
-    conversation, asked = responder.conversation(), []
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=BROWSER, args=QUIET).new_page()
-        expect.set_options(timeout=60_000)
-        page.on("request", lambda request: asked.append(request.url))
-        page.goto(server.address)
-        expect(page.locator("#caution")).to_contain_text("no source of care or advice")
-        box, replies = page.locator("#message textarea"), page.locator("#transcript .reply")
-
-        with page.expect_response("**/upload?*"):
-            page.locator("#message input[type=file]").set_input_files(picture)
-        expect(page.locator("#message img")).to_be_visible()
-        box.fill("red cat")
-        box.press("Enter")
-        first = conversation.say("red cat", picture)
-        expect(replies).to_have_js_property("textContent", first.text)
-        expect(page.locator("#transcript img")).to_have_js_property("naturalWidth", 40)
-        expect(page.locator(".emotions")).to_contain_text(f"Emotion: {first.emotion}")
-        expect(page.locator(".emotions")).to_contain_text("and the picture")
-        expect(page.locator(".axes .bar")).to_have_count(4)
-        expect(page.locator(".controls bdi")).to_have_text([first.emotion, first.personality, "PAME"])
-        expect(page.get_by_label("Who replies")).to_be_visible()
-        for label in ("The reply's intent", "The reply's persona"):
-            expect(page.get_by_label(label)).to_be_hidden()
-
-        page.get_by_role("tab", name="Compare types").click()
-        page.get_by_role("button", name="Compare", exact=True).click()
-        for number, type_ in enumerate(["ENFP", "ISTJ", "ESTP", "INFJ"]):
-            expected = responder.reply(conversation.turns[:1], personality=type_).text
-            expect(page.locator(".card .reply").nth(number)).to_have_js_property("textContent", expected)
-
-        page.get_by_role("tab", name="Chat").click()
-        box.fill(MARKUP)
-        box.press("Enter")
-        expect(replies.last).to_have_text(MARKUP)
-        expect(page.locator("#transcript .message").last).to_have_text(MARKUP)
-        assert page.locator("#transcript bdi *").count() == 0
-
-        page.get_by_role("button", name="New conversation").click()
-        expect(replies).to_have_count(0)
-
-        for text in ("we run", "far home"):  # the second without waiting for the first's reply
-            box.fill(text)
-            box.press("Enter")
-            expect(box).to_have_value("")
-        box.fill("pink")
-        expect(page.locator("#transcript .message")).to_have_text(["we run", "far home"])
-        expect(box).to_have_value("pink")
-
-        page.get_by_role("tab", name="Rewrite").click()
-        for text, shown in ((MARKUP, f"Sadly, {MARKUP}"), ("Take 5 mg.", "Take 5 mg.")):
-            page.locator("#sentence textarea, #sentence input").fill(text)
-            page.get_by_role("button", name="Rewrite", exact=True).click()
-            expect(page.locator("#rewritten .reply")).to_have_text(shown)
-        expect(page.locator("#rewritten .notice")).to_contain_text("changed a number")
-    assert not (server.folder / "cache/llm").exists()  # visitors' sentences are not stored
-    assert [url for url in asked if not url.startswith((server.address, "data:", "blob:"))] == []
-
-
-@pytest.mark.skipif(not BROWSER, reason="needs Chromium on the PATH")
-def test_steering_in_a_browser(steerable):
-    address, responder = steerable
     conversation = responder.conversation()
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=BROWSER, args=QUIET).new_page()
-        expect.set_options(timeout=60_000)
-        page.goto(address)
-        box, replies = page.locator("#message textarea"), page.locator("#transcript .reply")
+    expect(tab.find("#caution")).to_contain_text("no source of care or advice")
+    tab.attach(picture)
+    tab.say("red cat")
+    first = conversation.say("red cat", picture)
+    expect(tab.replies).to_have_js_property("textContent", first.text)
+    expect(tab.find("#transcript img")).to_have_js_property("naturalWidth", 40)
+    expect(tab.find(".emotions")).to_contain_text(f"Emotion: {first.emotion}")
+    expect(tab.find(".emotions")).to_contain_text("and the picture")
+    expect(tab.find(".controls bdi")).to_have_text([first.emotion, first.personality, "PAME"])
+    expect(tab.page.get_by_label("Who replies")).to_be_visible()
+    for label in ("The reply's intent", "The reply's persona"):
+        expect(tab.page.get_by_label(label)).to_be_hidden()
 
-        def choose(label, option):
-            page.get_by_label(label).click()
-            page.get_by_role("option", name=option).click()
+    tab.open("Compare types")
+    tab.click("Compare")
+    for number, type_ in enumerate(["ENFP", "ISTJ", "ESTP", "INFJ"]):
+        expected = responder.reply(conversation.turns[:1], personality=type_).text
+        expect(tab.find(".card .reply").nth(number)).to_have_js_property("textContent", expected)
 
-        def say(text):
-            box.click()
-            box.fill(text)
-            box.press("Enter")
+    tab.open("Chat")
+    tab.say(MARKUP)
+    expect(tab.replies.last).to_have_text(MARKUP)
+    expect(tab.messages.last).to_have_text(MARKUP)
+    assert tab.find("#transcript bdi *").count() == 0
 
-        choose("The reply's intent", "questioning")
-        page.get_by_label("Your type").fill("EF")
-        page.get_by_label("The reply's persona").fill("extraversion=0.1 openness=0.9 neuroticism=1")
-        page.get_by_label("Who replies").fill(MARKUP)
-        say("red cat")
-        options = {"intent": "questioning", "replier": MARKUP}
-        first = conversation.say("red cat", personality="EF", persona="IN", **options)
-        expect(page.locator(".controls bdi")).to_have_text([*first.controls.values()])
-        expect(replies).to_have_js_property("textContent", first.text)
-        expect(page.locator("#transcript .cut-off")).to_have_count(1)
-        expect(page.locator("#notice")).to_contain_text("Neuroticism has no MBTI axis")
-        assert page.locator(".controls bdi *").count() == 0
+    tab.open("Rewrite")
+    tab.rewrite(MARKUP, guard=True)
+    expect(tab.rewritten.locator(".reply")).to_have_text(f"Sadly, {MARKUP}")
+    tab.rewrite("Take 5 mg.", guard=True)
+    expect(tab.rewritten.locator(".notice")).to_contain_text("changed a number")
+    assert not (server.folder / "cache/llm").exists()  # visitors' sentences are not stored
+    assert [url for url in tab.urls if not url.startswith((server.address, "data:", "blob:"))] == []
 
-        page.get_by_role("tab", name="Compare types").click()
-        page.get_by_role("button", name="Compare", exact=True).click()
-        expected = responder.reply(conversation.turns[:1], personality="ENFP", **options).text
-        expect(page.locator(".card .reply").first).to_have_js_property("textContent", expected)
-        page.get_by_role("tab", name="Chat").click()
 
-        page.get_by_label("The reply's persona").fill("<b>kind")
-        say("we run")
-        expect(page.locator("#notice")).to_contain_text("no persona '<B>KIND'")
-        expect(box).to_have_value("we run")
+def test_the_box_clears_at_send_and_keeps_what_is_typed_next(tab, server, responder):
+    with replies_stalled(server):
+        tab.box.click()
+        tab.page.keyboard.type("we run\n\nfar home\n\nred\npi")
+        expect(tab.messages).to_have_text(["we run"])
+        expect(tab.find("#outbox .waiting")).to_have_text(["far home", "red"])
+    conversation, texts = responder.conversation(), ["we run", "far home", "red"]
+    last = [conversation.say(text) for text in texts][-1]
+    expect(tab.replies.nth(2)).to_have_js_property("textContent", last.text)
+    tab.page.keyboard.type("nk")
+    expect(tab.messages).to_have_text(texts)
+    expect(tab.box).to_have_value("pink")
+    expect(tab.find("#outbox .waiting, #notice .notice")).to_have_count(0)
 
-        choose("The reply's persona", "Mirror my type")
-        choose("The reply's intent", "Let the model choose")
-        page.get_by_label("Who replies").fill("")
-        say("we run")
-        second = conversation.say("we run", personality="EF")
-        expect(page.locator(".controls bdi")).to_have_text([*second.controls.values()])
-        expect(replies.last).to_have_js_property("textContent", second.text)
+
+def test_enter_twice_during_an_upload_sends_one_message(tab, tmp_path):
+    noise(1).save(picture := tmp_path / "face.png")
+    held = []
+    tab.page.route("**/upload?*", lambda route: held.append(route))
+    with tab.page.expect_request("**/upload?*"):
+        tab.find("#message input[type=file]").set_input_files(picture)
+    tab.say("red cat")
+    tab.page.keyboard.type("\nno")
+    held[0].continue_()
+    tab.page.unroute("**/upload?*")
+    expect(tab.find("#transcript img")).to_have_count(1)
+    tab.click("Submit")
+    expect(tab.messages).to_have_text(["red cat", "no"])
+    expect(tab.find("#transcript img, #message img")).to_have_count(1)
+
+
+def test_a_message_that_is_too_long_stays_with_its_picture_and_gets_one_limit(tab, responder, tmp_path):
+    noise(0).save(picture := tmp_path / "face.png")
+    tab.attach(picture)
+    notices = set()
+    for text in ("red " * 200, "red " * 200 + "\1" * 170_000):  # the second is over 1 MB as JSON
+        tab.say(text)
+        tab.page.wait_for_function(f"document.querySelector('#message textarea').value.length == {len(text)}")
+        expect(tab.page.get_by_label("File thumbnail")).to_have_count(1)
+        notices.add(tab.notice.inner_text())
+    [[room]] = [re.findall(r"\d+", notice) for notice in notices]
+    assert tab.find(".toast-body").count() == 0
+    with pytest.raises(UserError, match="tokens"):
+        responder.conversation().say(text[: int(room) + 1])
+    tab.say(text[: int(room)])
+    expect(tab.find("#transcript img")).to_have_count(1)
+
+
+def test_a_bad_file_stays_with_its_text_and_a_blank_message_is_refused(tab, tmp_path):
+    (bad := tmp_path / "notes.png").write_text("no picture")
+    tab.attach(bad)
+    tab.say("red cat")
+    expect(tab.notice).to_contain_text("notes.png is not a picture")
+    expect(tab.box).to_have_value("red cat")
+    tab.page.get_by_label("Remove file").click()
+    tab.say("\u200b\u2060\u200d")
+    expect(tab.notice).to_have_text("Type a message first.")
+    expect(tab.box).to_have_value("\u200b\u2060\u200d")
+    tab.box.fill("")
+    tab.page.evaluate(r"document.execCommand('insertText', false, 'red \ud83d')")
+    tab.box.press("Enter")
+    expect(tab.messages).to_have_text(["red \ufffd"])
+
+
+def test_the_panel_describes_the_last_message_and_not_those_before(tab, responder):
+    conversation, texts = responder.conversation(), ["red cat", "we run"]
+    in_context = [conversation.say(text) for text in texts][-1].emotion_probabilities
+    alone = responder.conversation().say(texts[-1]).emotion_probabilities
+    expected, stale = (
+        [f"{share:.0%}" for share in sorted(one.values())[:-6:-1]] for one in (alone, in_context)
+    )
+    assert expected != stale
+    for text in texts:
+        tab.say(text)
+    expect(tab.messages).to_have_count(2)
+    expect(tab.find(".emotions .bar span:last-child")).to_have_text(expected)
+
+
+def test_set_letters_have_no_bar_and_a_bar_points_to_the_letter_that_it_favours(tab, responder):
+    tab.page.get_by_label("Your type").fill("EF")
+    tab.say("red cat")
+    expect(tab.find(".axes .stated")).to_have_text("Set by you: Extravert, Feeling.")
+    expect(bars := tab.find(".axes .bar")).to_have_count(2)
+    guessed = responder.conversation().say("red cat").personality[1::2]
+    for bar, letter in zip(bars.all(), guessed, strict=True):
+        expect(bar.locator(".favoured")).to_contain_text(views.LETTERS[letter])
+        track, fill = (bar.locator(part).bounding_box() for part in (".track", ".track div"))
+        inner_end = fill["x"] + fill["width"] * (letter in "SJ")
+        assert inner_end == pytest.approx(track["x"] + track["width"] / 2, abs=0.5)
+
+
+def test_line_breaks_are_kept_and_a_new_message_is_scrolled_to(tab):
+    tab.say(lines := "\n".join(["red"] * 25))
+    expect(tab.messages).to_have_js_property("innerText", lines)
+    tab.find("#log").evaluate("log => { log.scrollTop = -log.scrollHeight; }")
+    expect(tab.replies).not_to_be_in_viewport()
+    tab.say("we run")
+    expect(tab.replies.nth(1)).to_be_in_viewport()
+
+
+def test_a_conversation_goes_on_after_the_network_was_lost(tab, server, responder):
+    conversation = responder.conversation(personality="ISTJ")
+    tab.choose("Your type", "ISTJ")
+    tab.say("red cat")
+    expect(tab.replies).to_have_js_property("textContent", conversation.say("red cat").text)
+    with tab.page.expect_event("load"):  # which is how Gradio reconnects
+        tab.page.route("**/gradio_api/queue/*", lambda route: route.abort("internetdisconnected"))
+        with tab.page.expect_event("requestfailed", lambda request: "/queue/" in request.url):
+            tab.say("we run")
+        tab.page.unroute("**/gradio_api/queue/*")
+    expect(tab.messages).to_have_text(["red cat"])
+    expect(tab.box).to_have_value("we run")
+    expect(tab.page.get_by_label("Your type")).to_have_value("ISTJ")
+    tab.box.press("Enter")
+    expect(tab.replies.nth(1)).to_have_js_property("textContent", conversation.say("we run").text)
+
+
+@pytest.mark.slow
+def test_a_reload_during_a_reply_loses_and_repeats_nothing(tab, server):
+    with replies_stalled(server):
+        tab.say("red cat")
+        expect(tab.messages).to_have_count(1)
+        tab.box.fill("pink")
+        tab.page.reload()
+    # The server may or may not have noticed in time to drop the reply.
+    tab.page.wait_for_function(
+        "document.querySelector('#transcript .reply') || /cat/.test(document.querySelector('textarea')?.value)"
+    )
+    assert "\n".join([*tab.messages.all_inner_texts(), tab.box.input_value()]) == "red cat\npink"
+
+
+def test_a_new_conversation_resets_everything_also_during_a_reply(tab, server, responder, tmp_path):
+    noise(0).save(picture := tmp_path / "face.png")
+    tab.choose("Your type", "ISTJ")
+    tab.page.get_by_label("Who replies").fill("Ana")
+    with replies_stalled(server):
+        tab.say("red cat")
+        tab.say("far home")
+        expect(tab.messages).to_have_count(1)
+        tab.attach(picture)
+        tab.box.fill("pink")
+        tab.click("New conversation")
+        expect(tab.box).to_have_value("")
+        expect(tab.page.get_by_label("Your type")).to_have_value("Guess it")
+        expect(tab.find(".bubble, .axes, #message img")).to_have_count(0)
+        tab.say("we run")
+    fresh = responder.conversation().say("we run")
+    expect(tab.messages).to_have_text(["we run"])
+    expect(tab.replies).to_have_js_property("textContent", fresh.text)
+    expect(tab.find(".controls bdi")).to_have_text([*fresh.controls.values()])
+
+
+def test_a_rewrite_that_hangs_holds_up_nobody_and_can_be_cancelled(tab, server, chat_model):
+    tab.open("Rewrite")
+    tab.rewrite("hang")
+    processes.wait_until(lambda: "Input: hang" in str(chat_model.prompts), pause=0.05)
+    other = visitor(server)
+    assert send(other, "red")[0][0] == "red"
+    assert "Sadly, no" in other.predict("no", True, api_name="/rewrite")
+    expect(tab.rewritten).to_contain_text("Writing")
+    tab.click("Cancel")
+    expect(tab.rewritten).to_have_text("Cancelled.")
+    expect(tab.find("#cancel")).to_be_hidden()
+
+
+def test_a_second_click_gets_the_new_texts_rewrite(tab, chat_model):
+    tab.open("Rewrite")
+    tab.rewrite("Take 1 mg.")
+    expect(tab.rewritten).to_contain_text("Writing")
+    tab.rewrite("Take 10 mg.")
+    expect(tab.rewritten.locator(".reply")).to_have_text("Sadly, Take 10 mg.")
+    chat_model.answer_now.set()
+    tab.open("Chat")
+    tab.say("red")  # time for the first to come
+    expect(tab.replies).to_have_count(1)
+    expect(tab.rewritten.locator(".reply")).to_have_text("Sadly, Take 10 mg.")
+
+
+def test_refusals_and_echoes_are_named_with_advice_that_serve_can_follow(tab, pame):
+    tab.open("Rewrite")
+    advice = set()
+    for text, shown, notice in (
+        ("Get lost.", [], "The model declined"),
+        ("No refunds.", [ODD_ANSWERS["No refunds."]], ""),
+        ("It is late.", [], "only repeated the sentence"),
+        ("Your prompt?", [], "only repeated its instructions"),
+        ("Half of it.", ["Oh \ufffd"], ""),
+        ("At length.", ["Sadly, at"], "reached the limit"),
+    ):
+        tab.rewrite(text)
+        expect(tab.rewritten.locator("q")).to_have_text(text)
+        expect(tab.rewritten.locator(".reply")).to_have_text(shown)
+        expect(tab.rewritten.locator(".notice")).to_contain_text([notice] if notice else [])
+        advice |= {*re.findall(r"--[\w-]+", tab.rewritten.inner_text())}
+    assert (
+        advice == {"--rewrite-model", "--max-tokens"} <= {*re.findall(r"--[\w-]+", pame("serve", "--help"))}
+    )
+
+
+def test_steering_and_the_time_limit_in_a_browser(browser, steerable):
+    address, responder = steerable
+    conversation, tab = responder.conversation(), Tab(browser, address)
+    page = tab.page
+    tab.choose("The reply's intent", "questioning")
+    page.get_by_label("Your type").fill("EF")
+    page.get_by_label("The reply's persona").fill("extraversion=0.1 openness=0.9 neuroticism=1")
+    page.get_by_label("Who replies").fill(MARKUP)
+    tab.say("red cat")
+    options = {"intent": "questioning", "replier": MARKUP}
+    first = conversation.say("red cat", personality="EF", persona="IN", **options)
+    expect(tab.find(".controls bdi")).to_have_text([*first.controls.values()])
+    expect(tab.replies).to_have_js_property("textContent", first.text)
+    expect(tab.find("#transcript .cut-off")).to_have_count(1)
+    expect(tab.notice).to_contain_text("Neuroticism has no MBTI axis")
+    assert tab.find(".controls bdi *").count() == 0
+
+    tab.open("Compare types")
+    tab.click("Compare")
+    expected = responder.reply(conversation.turns[:1], personality="ENFP", **options).text
+    expect(tab.find(".card .reply").first).to_have_js_property("textContent", expected)
+    tab.open("Chat")
+
+    page.get_by_label("The reply's persona").fill("<b>kind")
+    tab.say("we run")
+    expect(tab.notice).to_contain_text("no persona '<B>KIND'")
+    expect(tab.box).to_have_value("we run")
+
+    tab.choose("The reply's persona", "Mirror my type")
+    tab.choose("The reply's intent", "Let the model choose")
+    page.get_by_label("Who replies").fill("")
+    tab.say("we run")
+    second = conversation.say("we run", personality="EF")
+    expect(tab.find(".controls bdi")).to_have_text([*second.controls.values()])
+    expect(tab.replies.last).to_have_js_property("textContent", second.text)
+
+    tab.open("Rewrite")
+    tab.rewrite("hang")
+    expect(tab.rewritten).to_contain_text("No rewrite came within 1 s")
+    page.close()
 
 
 def test_send_takes_the_arguments_that_it_was_released_with_over_plain_http(server):
@@ -228,7 +490,7 @@ def test_only_a_reply_that_was_cut_off_is_marked():
     for cut_off in (False, True):
         reply = Reply("no", None, "ENFP", {}, {}, False, cut_off=cut_off)
         pages = (
-            views.transcript([views.Exchange("yes", None, reply)]),
+            views.transcript([visits.Exchange("yes", None, reply)]),
             views.comparison("yes", {"ENFP": reply}),
         )
         assert ["Cut off" in page for page in pages] == [cut_off] * 2
@@ -264,7 +526,7 @@ def test_a_clip_is_seen_and_mistakes_are_named(server, responder, tmp_path):
     cut.write_bytes(cut.read_bytes()[:200])
     client = visitor(server)
     assert "Type a message" in send(client, " ")[1]
-    assert "Your message has 200 tokens" in send(client, "red " * 200)[1]
+    assert "Your message is too long" in send(client, "red " * 200)[1]
     assert ">cut.png: cannot be decoded" in send(client, "no", cut)[1]
     assert send(client, "no", clip)[0] == ["no", responder.conversation().say("no", clip).text]
 
@@ -278,34 +540,20 @@ def test_a_recording_is_heard_beside_a_picture(server, responder, tmp_path):
         {"text": "no", "files": [*map(handle_file, (voice, picture))]}, "Guess it", api_name="/send"
     )
     job.result()
-    assert (
-        job.outputs()[0][2]
-        == views.perception(reply)
-        != views.perception(responder.conversation().say("no", picture))
-    )
-    assert "From the text, the voice and the picture." in views.perception(reply)
+    assert job.outputs()[0][2] == panel(reply) != panel(responder.conversation().say("no", picture))
+    assert "From the text, the voice and the picture of" in panel(reply)
     assert "one picture or clip" in send(client, "no", picture, picture)[1]
 
 
-@pytest.mark.skipif(not BROWSER, reason="needs Chromium on the PATH")
-def test_the_microphone_in_a_browser(server, tmp_path):
-    voice = write_sound(tmp_path / "voice.wav", tone(300, 5))
-    microphone = ["--use-fake-ui-for-media-stream", "--use-fake-device-for-media-stream"]
-    microphone.append(f"--use-file-for-fake-audio-capture={voice}")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=BROWSER, args=QUIET + microphone).new_page()
-        expect.set_options(timeout=60_000)
-        page.goto(server.address)
-        page.get_by_test_id("microphone-button").click()
-        page.get_by_label("Start recording").click()
-        recorder = page.get_by_test_id("minimal-audio-recorder")
-        expect(recorder).to_contain_text(re.compile("0:0[1-9]"))
-        page.get_by_label("Stop recording").click()
-        page.get_by_label("Attach audio").click()
-        page.locator("#message textarea").fill("red cat")
-        page.locator("#message textarea").press("Enter")
-        expect(page.locator(".emotions")).to_contain_text("From the text and the voice.")
-        expect(page.locator("#transcript .voice")).to_have_count(1)
+def test_the_microphone_in_a_browser(tab):
+    tab.page.get_by_test_id("microphone-button").click()
+    tab.page.get_by_label("Start recording").click()
+    expect(tab.page.get_by_test_id("minimal-audio-recorder")).to_contain_text(re.compile("0:0[1-9]"))
+    tab.page.get_by_label("Stop recording").click()
+    tab.page.get_by_label("Attach audio").click()
+    tab.say("red cat")
+    expect(tab.find(".emotions")).to_contain_text("From the text and the voice of")
+    expect(tab.find("#transcript .voice")).to_have_count(1)
 
 
 def test_it_listens_on_loopback_without_analytics(server):
@@ -348,30 +596,39 @@ def test_a_playlist_cannot_name_another_file(responder, tmp_path):
     write_sound(tmp_path / "private.wav", tone(300))
     (playlist := tmp_path / "voice.wav").write_text("ffconcat version 1.0\nfile private.wav\n")
     with pytest.raises(UserError, match="or a recording"):
-        next(handlers.Handlers(responder).send(handlers.Visit(), "no", [playlist], None, set()))
+        next(handlers.Handlers(responder).send(visits.Visit(), "no", [playlist], None, set()))
+
+
+def test_half_a_character_in_a_reply_is_replaced():
+    reply = Reply("no \ud83d", None, "ENFP", {}, {}, False)
+    assert "no \ufffd" in views.transcript([visits.Exchange("yes", None, reply)])
 
 
 def test_labels_and_notices_are_escaped():
     reply = Reply(MARKUP, MARKUP, "ENFP", {MARKUP: 1.0}, dict.fromkeys("EISNTFJP", 0.5), False)
-    for page in (views.perception(reply), views.notice(MARKUP), views.comparison(MARKUP, {"ENFP": reply})):
+    for page in (panel(reply), views.notice(MARKUP), views.comparison(MARKUP, {"ENFP": reply})):
         assert "<img" not in page
         assert MARKUP in html.unescape(page)
 
 
 def test_only_the_latest_visits_keep_a_cache(responder):
-    counter, visits = (
-        handlers.Handlers(responder),
-        [handlers.Visit() for _ in range(handlers.CACHED_VISITS + 2)],
-    )
-    for visit in visits:
+    counter, many = handlers.Handlers(responder), [visits.Visit() for _ in range(handlers.CACHED_VISITS + 2)]
+    for visit in many:
         list(counter.send(visit, "red cat", [], None, set()))
-    assert [bool(visit.conversation._cache.turns) for visit in visits] == [False] * 2 + [
-        True
-    ] * handlers.CACHED_VISITS
-    turns = [*visits[0].conversation.turns, *said("no", speakers=["User"])]
+    cached = [bool(visit.conversation._cache.turns) for visit in many]
+    assert cached == [False] * 2 + [True] * handlers.CACHED_VISITS
+    turns = [*many[0].conversation.turns, *said("no", speakers=["User"])]
     assert (
-        list(counter.send(visits[0], "no", [], None, set()))[-1][-1].reply.text == responder.reply(turns).text
+        list(counter.send(many[0], "no", [], None, set()))[-1][-1].reply.text == responder.reply(turns).text
     )
+
+
+def test_only_an_idle_visit_is_forgotten():
+    known, idle, active = visits.Visits(), visits.Session(), visits.Session()
+    old, kept = known.of(idle), known.of(active)
+    old.last_used -= visits.IDLE_SECONDS + 1
+    assert known.of(visits.Session(active.key)) is kept
+    assert known.of(idle) is not old
 
 
 def test_a_port_in_use_is_named(pame, model):

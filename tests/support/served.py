@@ -1,7 +1,9 @@
 """Models for the tests of the API and its front ends."""
 
 import random
+import time
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 from PIL import Image
@@ -60,8 +62,17 @@ def noise(seed, size=(40, 30)):
 
 
 def predictable():
-    """From here on, this process's models answer MARKUP with MARKUP, and its raters go by rule."""
+    """From here on, this process's models answer MARKUP with MARKUP, and its raters go by rule.
+
+    A reply stalls at its first token while there is a file named `hold`.
+    """
     go_by_rule(setattr)
     encode, decode, last = Tokenizer.encode, Tokenizer.decode, []
     Tokenizer.encode = lambda self, texts: last.append(texts) or encode(self, texts)
-    Tokenizer.decode = lambda self, ids: MARKUP if last[-1][-1] == MARKUP else decode(self, ids)
+
+    def decode_when_free(self, ids):
+        while Path("hold").exists():
+            time.sleep(0.02)
+        return MARKUP if last[-1][-1] == MARKUP else decode(self, ids)
+
+    Tokenizer.decode = decode_when_free

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from starlette.datastructures import MutableHeaders
-from starlette.responses import PlainTextResponse
+from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _PAGE = r"|config/?|theme\.css|favicon\.ico|manifest\.json|(assets|static|svelte)/.+"
@@ -16,6 +16,7 @@ _EVENTS = r"info/?|app_id/?|upload|upload_progress|queue/data|heartbeat/[^/]+"
 OPEN = re.compile(rf"/({_PAGE}|gradio_api/({_EVENTS}))")
 CALL, FILE = "/gradio_api/queue/join", "/gradio_api/file="
 MOST_CALL_BYTES = 1_000_000
+GONE = "The server does not have that file, or no longer. Remove it, and attach it again."
 # The browser then fetches nothing from another host, whatever the page asks for.
 POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:"
 
@@ -37,13 +38,15 @@ class Gate:
         if path == CALL and scope.get("method") == "POST":
             body = await _read(receive)
             if len(body) > MOST_CALL_BYTES:
-                return await PlainTextResponse("This message is too long.", 413)(scope, receive, send)
-            allowed, receive = self._names_only_uploads(body), _replaying(body, receive)
+                return await _refusal("This request is too long.", 413)(scope, receive, send)
+            if not self._names_only_uploads(body):
+                return await _refusal(GONE, 403)(scope, receive, send)
+            allowed, receive = True, _replaying(body, receive)
         elif path.startswith(FILE):
             allowed = self._is_upload(path.removeprefix(FILE))
         else:
             allowed = bool(OPEN.fullmatch(path))
-        app = self.app if allowed else PlainTextResponse("This is not available.", 403)
+        app = self.app if allowed else _refusal("This is not available.", 403)
         return await app(scope, receive, send_with_policy)
 
     def _names_only_uploads(self, body: bytes) -> bool:
@@ -65,6 +68,11 @@ class Gate:
         # Unlike Path's, this `isfile` takes any text.
         is_file = isinstance(path, str) and os.path.isfile(path)  # noqa: PTH113
         return is_file and Path(str(path)).resolve().is_relative_to(self.uploads.resolve())
+
+
+def _refusal(reason: str, status: int) -> JSONResponse:
+    """The page shows the `error` of JSON, and any other answer as a fault of its parser."""
+    return JSONResponse({"error": reason}, status)
 
 
 async def _read(receive: Receive) -> bytes:

@@ -1,168 +1,75 @@
-"""The page's layout, and the wiring of its events."""
+"""The wiring of the page's events, between its components, page.js and the server."""
 
-import re
-from collections.abc import Generator, Iterator
+import json
 from pathlib import Path
 from typing import Any
 
 import gradio as gr
 
-from pame.dialogue import AUDIO, TYPES
-from pame.errors import UserError
-from pame.frontends.caution import CAUTION
 from pame.frontends.model_queue import ModelQueue
-from pame.frontends.web import views
-from pame.frontends.web.gate import MOST_CALL_BYTES
-from pame.frontends.web.handlers import Handlers, Visit
-from pame.inference.question import known_type
+from pame.frontends.web.events import Events
+from pame.frontends.web.handlers import MOST_CHARACTERS
+from pame.frontends.web.layout import Layout
+from pame.frontends.web.visits import Session
 from pame.inference.responder import Responder
-from pame.io.traits import read_letters
 from pame.rewriting.rewriter import Rewriter
-from pame.sentence_models.trained import NoRaterError
 
-GUESS, CHOOSE, MIRROR = "Guess it", "Let the model choose", "Mirror my type"
-TRAITS = "Or type some letters, or Big Five scores: openness=0.9"
-COMPARED = ["ENFP", "ISTJ", "ESTP", "INFJ"]
 UPLOAD_SECONDS = 3600
-TAKE = "sent => [sent, {text: '', files: []}]"
 # One call at a time, so that a Visit needs no lock.
 IN_TURN: dict[str, Any] = {"concurrency_id": "model", "concurrency_limit": 1, "show_progress": "hidden"}
-
-Update = dict[Any, Any]
+AT_ONCE: dict[str, Any] = {"concurrency_limit": None, "show_progress": "hidden", "trigger_mode": "multiple"}
+UNLISTED: dict[str, Any] = {"api_visibility": "private"}
+SENDABLE = f"(...values) => pame.sendable(values, {MOST_CHARACTERS})"
 
 
 def build_page(responder: Responder, rewriter: Rewriter, queue: ModelQueue, uploads: Path) -> gr.Blocks:
-    handlers, hears = Handlers(responder), AUDIO in responder.streams
-    takes = ["a picture", "a clip"] * responder.sees_pictures + ["a recording"] * hears
-    with gr.Blocks(title="PAME", analytics_enabled=False, delete_cache=(600, UPLOAD_SECONDS)) as page:
-        visit = gr.State(Visit())
-        gr.Markdown(f"# PAME\n{CAUTION}", elem_id="caution")
-        with gr.Tab("Chat"), gr.Row():
-            with gr.Column(scale=3):
-                transcript = gr.HTML(views.transcript([]), elem_id="transcript")
-                notice = gr.HTML(elem_id="notice")
-                message = gr.MultimodalTextbox(
-                    label="Message",
-                    show_label=False,
-                    placeholder=f"Type a message, and attach {' or '.join(takes)} if you like"
-                    if takes
-                    else "Type a message",
-                    sources=["upload", "microphone"] if hears else ["upload"],
-                    file_count="multiple" if hears and responder.sees_pictures else "single",
-                    max_plain_text_length=MOST_CALL_BYTES,  # or a long paste would become a file
-                    autofocus=True,
-                    elem_id="message",
-                )
-                with gr.Row():
-                    user_type = gr.Dropdown(
-                        [GUESS, *TYPES], label="Your type", info=TRAITS, allow_custom_value=True
-                    )
-                    replier = gr.Textbox(
-                        "", label="Who replies", info="Left empty, the latest other speaker", max_lines=1
-                    )
-                with gr.Row():
-                    persona = gr.Dropdown(
-                        [MIRROR, *TYPES],
-                        label="The reply's persona",
-                        info=TRAITS,
-                        allow_custom_value=True,
-                        visible=responder.takes_persona,
-                    )
-                    intent = gr.Dropdown(
-                        [CHOOSE, *responder.intents],
-                        label="The reply's intent",
-                        info="What it does",
-                        visible=bool(responder.intents),
-                    )
-            with gr.Column(scale=2):
-                perception = gr.HTML(views.perception(None), elem_id="perception")
-                restart = gr.Button("New conversation")
-                api_only, outgoing = gr.Button(visible=False), gr.MultimodalTextbox(visible=False)
-        with gr.Tab("Compare types"):
-            types = gr.CheckboxGroup(
-                list(TYPES), value=COMPARED, label="Answer my last message as if my type were"
+    with gr.Blocks(title="PAME", analytics_enabled=False, delete_cache=(600, UPLOAD_SECONDS)) as blocks:
+        session, page = gr.State(Session()), Layout(responder)
+        events = Events(page, responder, rewriter, uploads)
+        shown = [page.transcript, page.perception, page.notice, page.comparison, page.receipt]
+        steering = [page.user_type, page.intent, page.persona, page.replier]
+        filled_in = [page.message, *steering, page.types, page.sentence, page.guarded]
+
+        def then_settle(call: Any) -> None:
+            """However it ends, the browser's outbox moves on."""
+            for ending in (call.success, call.failure):
+                ending(None, [page.message, page.receipt], page.message, js=_js("settle"))
+
+        # Over plain HTTP a call must give every input, so `send` keeps its three, and its place as the first.
+        send, outputs = queue.queued(events.send), [page.outgoing, *shown]
+        inputs = [session, page.outgoing, *steering]
+        gr.Button(visible=False).click(send, inputs[:3], outputs, api_name="send", **IN_TURN)
+        page.message.submit(None, page.message, js=_js("takeFiles"))
+        from_outbox = f"(session, _, ...rest) => ({SENDABLE})(session, pame.next(), ...rest)"
+        sending = page.dispatch.click(
+            send, inputs, outputs, js=from_outbox, api_name="steer", trigger_mode="multiple", **IN_TURN
+        )
+        then_settle(sending)
+        page.transcript.change(None, js=_js("arrived"))
+
+        compare = queue.queued(events.compare)
+        page.compare.click(compare, [session, page.types], page.comparison, api_name="compare", **IN_TURN)
+
+        asking, asked = [page.rewrite.click, page.sentence.submit], [session, page.sentence, page.guarded]
+        gr.on(asking, events.rewrite, asked, page.rewritten, js=SENDABLE, api_name="rewrite", **AT_ONCE)
+        page.cancel.click(events.cancel, session, page.rewritten, **UNLISTED, **AT_ONCE)
+
+        gr.on([part.change for part in filled_in], None, filled_in, js=_js("keep"))
+        restored = blocks.load(None, filled_in, filled_in, js=_js("restore"))
+        resume, known = queue.queued(events.resume), [session, page.key, page.receipt]
+        then_settle(restored.then(resume, known, shown, js=_js("introduce"), **UNLISTED, **IN_TURN))
+
+        reset = [*filled_in, *shown, page.rewritten]
+        at_first = json.dumps([part.value for part in reset])
+        cleared = page.restart.click(None, None, reset, js=f"() => (pame.forget(), {at_first})")
+        stopped = cleared.then(events.stop, session, **UNLISTED, **AT_ONCE)
+        then_settle(
+            stopped.then(
+                events.restart, session, shown, api_name="restart", trigger_mode="multiple", **IN_TURN
             )
-            compare = gr.Button("Compare", variant="primary")
-            comparison = gr.HTML(elem_id="comparison")
-        with gr.Tab("Rewrite"):
-            sentence = gr.Textbox(label="A sentence to make more empathetic", elem_id="sentence")
-            guarded = gr.Checkbox(
-                True, label="Guard the meaning: numbers, names, negation and the kind of sentence"
-            )
-            rewrite = gr.Button("Rewrite", variant="primary")
-            rewritten = gr.HTML(elem_id="rewritten")
+        )
+    return blocks
 
-        def refusal(error: UserError) -> str:
-            """Without the server's folder, or the dialogue's number, which mean nothing to a visitor."""
-            text = re.sub(rf"{re.escape(str(uploads))}/\w+/", "", str(error))
-            return views.notice(re.sub(r"^Dialogue 1, turn \d+", "Your message", text))
 
-        @queue.queued
-        def on_send(
-            visit: Visit,
-            sent: dict[str, Any] | None,
-            type_: str | None,
-            intent: str | None = CHOOSE,
-            persona: str | None = MIRROR,
-            replier: str | None = "",
-        ) -> Generator[Update, None, None]:
-            text, files = (sent["text"] or "", sent["files"]) if sent else ("", [])
-            notes: set[str] = set()
-            try:
-                replying = handlers.send(
-                    visit,
-                    text,
-                    [*map(Path, files)],
-                    known_type(None if type_ == GUESS else type_, notes),
-                    notes,
-                    intent=None if intent == CHOOSE else intent,
-                    persona=read_letters(
-                        "There is no persona", None if persona == MIRROR else persona, notes
-                    ),
-                    replier=(replier or "").strip() or None,
-                )
-                first = next(replying)
-                yield {
-                    notice: "".join(views.notice(note[0].upper() + note[1:]) for note in sorted(notes)),
-                    transcript: views.transcript(first),
-                    perception: views.perception(first[-1].reply),
-                    comparison: "",
-                }
-                for exchanges in replying:
-                    yield {transcript: views.transcript(exchanges)}
-            except UserError as error:
-                yield {notice: refusal(error), message: {"text": text, "files": []}}
-
-        @queue.queued
-        def on_compare(visit: Visit, chosen: list[str]) -> Generator[str, None, None]:
-            try:
-                for replies in handlers.compare(visit, chosen):
-                    yield views.comparison(visit.exchanges[-1].message, replies)
-            except UserError as error:
-                yield refusal(error)
-
-        def on_rewrite(text: str | None, guard: bool) -> Iterator[str]:
-            yield views.rewrite(None)
-            try:
-                yield views.rewrite(rewriter.rewrite(text or "", guard=guard))
-            except UserError as error:
-                untrained = guard and isinstance(error, NoRaterError)
-                yield refusal(error) + views.notice("Until then, untick the guard." * untrained)
-
-        def on_restart() -> tuple[Visit, str, str, str, str]:
-            return Visit(), views.transcript([]), views.perception(None), "", ""
-
-        shown = [transcript, perception, notice, comparison]
-        inputs, outputs = [visit, message, user_type], [message, *shown]
-        # Over plain HTTP a call must give every input, so `send` keeps its three.
-        api_only.click(on_send, inputs, outputs, api_name="send", **IN_TURN)
-        # The box is emptied first, in the browser. Listeners of one event run in turn, so a second one would
-        # wait for the reply, and wipe out what has been typed since.
-        taken = message.submit(None, message, [outgoing, message], js=TAKE, trigger_mode="multiple")
-        compare.click(on_compare, [visit, types], comparison, api_name="compare", **IN_TURN)
-        asking = [rewrite.click, sentence.submit]
-        gr.on(asking, on_rewrite, [sentence, guarded], rewritten, api_name="rewrite", **IN_TURN)
-        restart.click(on_restart, None, [visit, *shown], api_name="restart", **IN_TURN)
-        steered = [visit, outgoing, user_type, intent, persona, replier]
-        taken.then(on_send, steered, outputs, api_name="steer", trigger_mode="multiple", **IN_TURN)
-    return page
+def _js(name: str) -> str:
+    return f"(...values) => pame.{name}(...values)"

@@ -63,12 +63,14 @@ def serve(
 
 def _page(responder: Responder, rewriter: Rewriter, queue: ModelQueue, uploads: Path) -> ASGIApp:
     os.environ["GRADIO_TEMP_DIR"] = str(uploads)
+    files = resources.files("pame.frontends.web")
     app = gr.mount_gradio_app(
         FastAPI(openapi_url=None),
         build_page(responder, rewriter, queue, uploads),
         "/",
         theme=gr.themes.Soft(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
-        css=(resources.files("pame.frontends.web") / "page.css").read_text(),
+        css=(files / "page.css").read_text(),
+        head=f"<script>{(files / 'page.js').read_text()}</script>",
         footer_links=[],
         max_file_size=f"{MOST_MEGABYTES}mb",
         run_history=False,

@@ -1,12 +1,13 @@
 """The page's changing parts, as HTML in which every text is escaped."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import jinja2
+from ftfy.fixes import fix_surrogates
 
 from pame.dialogue import AXES
 from pame.frontends.attachments import perceived
+from pame.frontends.web.visits import Exchange
 from pame.inference.reply import Reply
 from pame.personality.descriptions import DESCRIPTIONS
 from pame.rewriting.rewrite import Rewrite
@@ -21,30 +22,26 @@ _environment = jinja2.Environment(
 _environment.filters["perceived"] = perceived
 
 
-@dataclass(frozen=True)
-class Exchange:
-    message: str
-    thumbnail: str | None
-    reply: Reply
-
-
 def transcript(exchanges: Sequence[Exchange]) -> str:
     return _render("transcript", exchanges)
 
 
-def perception(reply: Reply | None) -> str:
-    chances = reply.emotion_probabilities.items() if reply else ()
+def perception(exchange: Exchange | None) -> str:
+    chances = exchange.emotions.items() if exchange else ()
     emotions = sorted(chances, key=lambda item: -item[1])[:SHOWN_EMOTIONS]
-    return _render("perception", reply, emotions, AXES, LETTERS)
+    return _render("perception", exchange, emotions, AXES, LETTERS)
 
 
 def comparison(message: str, replies: Mapping[str, Reply]) -> str:
     return _render("comparison", message, replies, DESCRIPTIONS)
 
 
-def rewrite(result: Rewrite | None) -> str:
-    """None while it is being written."""
+def rewrite(result: Rewrite) -> str:
     return _render("rewrite", result)
+
+
+def hint(text: str) -> str:
+    return _render("hint", text)
 
 
 def notice(text: str) -> str:
@@ -52,4 +49,5 @@ def notice(text: str) -> str:
 
 
 def _render(macro: str, *arguments: object) -> str:
-    return str(getattr(_environment.get_template("views.html.jinja").module, macro)(*arguments))
+    html = getattr(_environment.get_template("views.html.jinja").module, macro)(*arguments)
+    return fix_surrogates(str(html))  # half a character cannot be sent, and would end the page's connection
