@@ -361,9 +361,8 @@ def test_a_reload_during_a_reply_loses_and_repeats_nothing(tab, server):
         tab.box.fill("pink")
         tab.page.reload()
     # The server may or may not have noticed in time to drop the reply.
-    tab.page.wait_for_function(
-        "document.querySelector('#transcript .reply') || /cat/.test(document.querySelector('textarea')?.value)"
-    )
+    is_back = "/cat/.test(document.querySelector('textarea')?.value)"
+    tab.page.wait_for_function(f"document.querySelector('#transcript .reply') || {is_back}")
     assert "\n".join([*tab.messages.all_inner_texts(), tab.box.input_value()]) == "red cat\npink"
 
 

@@ -35,7 +35,7 @@ class Events:
 
     def resume(self, session: Session, key: str, receipt: str) -> Generator[Update, None, None]:
         session.key = key
-        visit = self.visits.of(session)
+        visit = self.visits.of(session, anew=self.visits.of(session).is_ending)
         yield self._whole(visit, views.notice(ENDED if receipt and not visit.receipt else ""))
 
     def send(

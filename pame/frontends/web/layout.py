@@ -22,8 +22,8 @@ class Layout:
                 self._chat(responder)
                 self._steering(responder)
             with gr.Column(scale=2):
+                self.restart = gr.Button("New conversation", size="md")
                 self.perception = gr.HTML(views.perception(None), elem_id="perception")
-                self.restart = gr.Button("New conversation")
         with gr.Tab("Compare types"):
             self.types = gr.CheckboxGroup(
                 list(TYPES), value=COMPARED, label="Answer my last message as if my type were"

@@ -17,6 +17,9 @@ from pame.rewriting.rewriter import Rewriter
 UPLOAD_SECONDS = 3600
 # One call at a time, so that a Visit needs no lock.
 IN_TURN: dict[str, Any] = {"concurrency_id": "model", "concurrency_limit": 1, "show_progress": "hidden"}
+EVERY_IN_TURN = IN_TURN | {
+    "trigger_mode": "multiple"
+}  # by default, Gradio drops a click while one is pending
 AT_ONCE: dict[str, Any] = {"concurrency_limit": None, "show_progress": "hidden", "trigger_mode": "multiple"}
 UNLISTED: dict[str, Any] = {"api_visibility": "private"}
 SENDABLE = f"(...values) => pame.sendable(values, {MOST_CHARACTERS})"
@@ -28,11 +31,11 @@ def build_page(responder: Responder, rewriter: Rewriter, queue: ModelQueue, uplo
         events = Events(page, responder, rewriter, uploads)
         shown = [page.transcript, page.perception, page.notice, page.comparison, page.receipt]
         steering = [page.user_type, page.intent, page.persona, page.replier]
-        filled_in = [page.message, *steering, page.types, page.sentence, page.guarded]
+        filled_in: list[Any] = [page.message, *steering, page.types, page.sentence, page.guarded]
 
-        def then_settle(call: Any) -> None:
-            """However it ends, the browser's outbox moves on."""
-            for ending in (call.success, call.failure):
+        def settle_after(*endings: Any) -> None:
+            """However a call ends, the browser's outbox moves on."""
+            for ending in endings:
                 ending(None, [page.message, page.receipt], page.message, js=_js("settle"))
 
         # Over plain HTTP a call must give every input, so `send` keeps its three, and its place as the first.
@@ -42,9 +45,9 @@ def build_page(responder: Responder, rewriter: Rewriter, queue: ModelQueue, uplo
         page.message.submit(None, page.message, js=_js("takeFiles"))
         from_outbox = f"(session, _, ...rest) => ({SENDABLE})(session, pame.next(), ...rest)"
         sending = page.dispatch.click(
-            send, inputs, outputs, js=from_outbox, api_name="steer", trigger_mode="multiple", **IN_TURN
+            send, inputs, outputs, js=from_outbox, api_name="steer", **EVERY_IN_TURN
         )
-        then_settle(sending)
+        settle_after(sending.success, sending.failure)
         page.transcript.change(None, js=_js("arrived"))
 
         compare = queue.queued(events.compare)
@@ -57,17 +60,15 @@ def build_page(responder: Responder, rewriter: Rewriter, queue: ModelQueue, uplo
         gr.on([part.change for part in filled_in], None, filled_in, js=_js("keep"))
         restored = blocks.load(None, filled_in, filled_in, js=_js("restore"))
         resume, known = queue.queued(events.resume), [session, page.key, page.receipt]
-        then_settle(restored.then(resume, known, shown, js=_js("introduce"), **UNLISTED, **IN_TURN))
+        resuming = restored.then(resume, known, shown, js=_js("introduce"), **UNLISTED, **IN_TURN)
+        settle_after(resuming.success, resuming.failure)
 
         reset = [*filled_in, *shown, page.rewritten]
         at_first = json.dumps([part.value for part in reset])
         cleared = page.restart.click(None, None, reset, js=f"() => (pame.forget(), {at_first})")
         stopped = cleared.then(events.stop, session, **UNLISTED, **AT_ONCE)
-        then_settle(
-            stopped.then(
-                events.restart, session, shown, api_name="restart", trigger_mode="multiple", **IN_TURN
-            )
-        )
+        restarting = stopped.success(events.restart, session, shown, api_name="restart", **EVERY_IN_TURN)
+        settle_after(stopped.failure, restarting.success, restarting.failure)
     return blocks
 
 
