@@ -17,9 +17,8 @@ from pame.rewriting.rewriter import Rewriter
 UPLOAD_SECONDS = 3600
 # One call at a time, so that a Visit needs no lock.
 IN_TURN: dict[str, Any] = {"concurrency_id": "model", "concurrency_limit": 1, "show_progress": "hidden"}
-EVERY_IN_TURN = IN_TURN | {
-    "trigger_mode": "multiple"
-}  # by default, Gradio drops a click while one is pending
+# By default, Gradio drops a click while one is pending.
+EVERY_IN_TURN: dict[str, Any] = {**IN_TURN, "trigger_mode": "multiple"}
 AT_ONCE: dict[str, Any] = {"concurrency_limit": None, "show_progress": "hidden", "trigger_mode": "multiple"}
 UNLISTED: dict[str, Any] = {"api_visibility": "private"}
 SENDABLE = f"(...values) => pame.sendable(values, {MOST_CHARACTERS})"
