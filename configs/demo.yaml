@@ -5,8 +5,6 @@ model:
 optim:
   lr: 8.0e-4
   control_emphasis: 0 # this corpus overstates its controls itself
-decode:
-  guidance: 1.0
 data:
   batch_size: 3
   train_dialogues: 210

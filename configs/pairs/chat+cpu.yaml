@@ -8,6 +8,7 @@ data:
   batch_size: 4
 decode:
   temperature: 0.4
+  guidance: 1.0 # on top of the emphasis, it costs a small model its sense
   # A small model falls into repeating its replies. The count includes five tokens of markup before each.
   no_repeat_ngram_size: 8
 pretrain:
