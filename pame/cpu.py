@@ -22,7 +22,7 @@ def has_fast_bf16() -> bool:
 
 
 def keep_freed_memory(device: torch.device) -> None:
-    """glibc hands each large tensor back to the kernel, which has to clear its pages for the next step."""
+    """glibc hands each large tensor back to the kernel, which has to clear its pages for the next pass."""
     if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
         trim_threshold, most_mappings = -1, -4  # from malloc.h
         ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)

@@ -90,6 +90,7 @@ def generate_plain(
     model: Any, batch: Sequence[Row], steps: int, streamer: Any = None, **options: Any
 ) -> list[list[int]]:
     """`steps` tokens after each history, greedy unless `options` say otherwise."""
+    keep_freed_memory(model.device)  # as PAME does
     inputs = {name: tensor.to(model.device) for name, tensor in prompt_inputs(batch).items()}
     settings = GenerationConfig(max_new_tokens=steps, pad_token_id=0, **{"do_sample": False} | options)
     output = model.generate(**inputs, generation_config=settings, streamer=streamer)
