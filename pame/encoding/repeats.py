@@ -26,7 +26,8 @@ def find_repeats(tokens: Tokens) -> Repeats:
     """`tokens` are on the host, and hold whole paths."""
     paths: dict[tuple[int, int], int] = {}  # by the path before a token, and its id
     path_at: dict[tuple[int, tuple, int], int] = {}  # by tree, segment and position
-    first, path = [], []
+    first: list[int] = []
+    path = []
     columns = (tokens.id, tokens.tree, tokens.position, tokens.in_branch, tokens.turn, tokens.branch)
     for index, (id, tree, position, *place) in enumerate(zip(*(c.tolist() for c in columns), strict=True)):
         segment = tuple(place) if place[0] else TRUNK
