@@ -60,6 +60,9 @@ class Linear(nn.Linear):
             return project(input, self.weight, self.bias)
         return _onednn_linear(input, self.packed, self.bias)
 
+    def __getstate__(self) -> dict[str, object]:
+        return super().__getstate__() | {"packed": None}  # which cannot be copied
+
 
 def pack_weights(model: nn.Module, dtype: torch.dtype) -> None:
     """For inference in `dtype`. oneDNN would lay a weight out anew in each call, which few rows feel."""

@@ -17,6 +17,7 @@ from pame.benchmark.plain import frozen_dtype, generate_plain, one_device
 from pame.benchmark.rows import GENERATING_BATCH, Row, in_batches
 from pame.benchmark.steps import time_steps
 from pame.benchmark.streams import time_streams
+from pame.cpu import keep_freed_memory
 from pame.data_modules.sampler import count_tokens
 from pame.distributed.trainer import lone_trainer
 from pame.encoding.batch import collate
@@ -49,6 +50,7 @@ def train_pame(work: ChatWorkload) -> Lap:
 def generate_pame(work: ChatWorkload) -> Lap:
     config, trainer = work.config, lone_trainer("`bench`", work.config.trainer)
     bundle = load_for_answering(work.folder, config, device := trainer.strategy.root_device)
+    keep_freed_memory(device)  # as `evaluate` does
     with trainer.precision_plugin.forward_context():
         answer_trees(bundle, [work.warm_up.tree], config.decode, config.seed)
         start = clock(device)

@@ -33,6 +33,7 @@ from pame.benchmark.rows import (
     training_inputs,
 )
 from pame.benchmark.steps import time_steps
+from pame.cpu import keep_freed_memory, pack_weights
 from pame.data_modules.sampler import count_tokens
 from pame.encoding.batch import collate
 from pame.encoding.tokens import Role
@@ -85,6 +86,8 @@ def generate_pame(work: Workload) -> Lap:
     check_decoding(bundle.network.eval(), settings := replace(config.decode, min_steps=steps))
     greedy = [_generators_greedy(bundle.network.generator, row) for row in _checked_prompts(work)]
     bundle.network.to(device)
+    keep_freed_memory(device)  # both as in `evaluate`
+    pack_weights(bundle.network.generator, torch.float32)
     answer_trees(bundle, [work.warm_up], settings, config.seed)
     start = clock(device)
     replies = answer_trees(bundle, work.answered, settings, config.seed)

@@ -12,6 +12,7 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import Logger
 
 from pame.config import Config, flatten, listed, merge
+from pame.cpu import keep_freed_memory
 from pame.data_modules.attached import attached
 from pame.data_modules.corpora import open_corpus
 from pame.data_modules.corpus import Corpus, known_split
@@ -190,6 +191,7 @@ class _Evaluation:
 
     def _prepare(self, trainer: Trainer) -> tuple[Bundle, DialogueDataModule, Origin]:
         run, config, split, weights = Run(self.folder), self.config, self.split, model_digest(self.folder)
+        keep_freed_memory(trainer.strategy.root_device)
         bundle = load_for_answering(self.folder, config, trainer.strategy.root_device)
         if model_digest(self.folder) != weights:
             raise UserError(

@@ -10,6 +10,7 @@ from pame.evaluation.card import data_and_terms
 from pame.evaluation.report.table import Cell, Table, to_markdown
 from pame.exporting.wording import Wording, literal
 from pame.io.hub import is_hub_id
+from pame.sentence_models.valence import VALENCE
 
 INTRODUCTION = """\
 # A PAME model, exported
@@ -38,7 +39,7 @@ LEFT_BEHIND = """\
 
 - **The emotion head**, with pictures and sound. No emotion is perceived: give one, or the reply has none.
 - **The personality indicator.** No type is guessed, so only a given `personality` is mirrored.
-- **Guidance**, by which PAME strengthens the controls. Here they steer less.
+- **Guidance**, by which PAME can strengthen the controls. A model that used it steers less here.
 - **Windows over a long dialogue.** It was trained on at most {positions:,} tokens, so drop the oldest turns.
 
 Figures that were measured in PAME had these parts, and are not this model's."""
@@ -50,8 +51,10 @@ def card(manifest: Mapping[str, Any], wording: Wording, positions: int) -> str:
     if is_hub_id(base := manifest["settings"]["base"]):
         header["base_model"] = base
     examples = {
-        "emotion": wording.emotions,
-        "intent": wording.intents,
+        "emotion": sorted(
+            wording.emotions, key=lambda name: VALENCE.get(name) != "good"
+        ),  # as its message is
+        "intent": sorted(wording.intents, key=lambda name: name != "questioning"),
         "persona": ["ENFP"] * wording.takes_persona,
     }
     terms = replace(data_and_terms({**manifest, "emotion_encoder": None}), findings=())

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from pame.cpu import keep_freed_memory
 from pame.data_modules.user_corpus import WHOLE
 from pame.dialogue import Dialogue
 from pame.distributed.trainer import lone_trainer
@@ -62,6 +63,7 @@ class _Reading:
         if any(item.startswith("data.features") for item in overrides):
             raise UserError(f"data.features is for a corpus. In {file}, each turn names its own `features`.")
         self.trainer = lone_trainer("`generate`" if answers else "`label`", self.config.trainer)
+        keep_freed_memory(self.trainer.strategy.root_device)
         self.bundle = load_for_answering(folder, self.config, self.trainer.strategy.root_device)
         self.perception = Perception(self.bundle, self.config)
         self._told: set[str] = set()

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from pame.config import Config
-from pame.cpu import keep_freed_memory, pack_weights
+from pame.cpu import pack_weights
 from pame.errors import curing_out_of_memory
 from pame.inference.decoding import check_decoding
 from pame.model.bundle import Bundle
@@ -27,6 +27,5 @@ def load_for_answering(folder: Path, config: Config, device: torch.device) -> Bu
     network.generator.merge_adapters()
     with curing_out_of_memory(OTHER_DEVICE):
         network.to(device)
-    keep_freed_memory(device)
     pack_weights(network.generator, dtype)
     return bundle

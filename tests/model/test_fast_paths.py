@@ -85,12 +85,14 @@ def test_a_frozen_norm_and_its_gradient_are_those_of_transformers(dtype, toleran
     torch.testing.assert_close(*results, atol=tolerance, rtol=tolerance)
 
 
-def test_a_norm_with_another_formula_or_a_trained_weight_is_left_alone():
+def test_a_norm_with_another_formula_or_without_a_frozen_weight_is_left_alone():
     class ShiftedRMSNorm(LlamaRMSNorm):
         def forward(self, states):
             return super().forward(states) + 1
 
-    fuse_norms(norms := torch.nn.Sequential(ShiftedRMSNorm(8).requires_grad_(False), LlamaRMSNorm(8)))
+    bare = LlamaRMSNorm(8)
+    del bare.weight
+    fuse_norms(norms := torch.nn.Sequential(ShiftedRMSNorm(8).requires_grad_(False), LlamaRMSNorm(8), bare))
     assert not any(isinstance(norm, FrozenRmsNorm) for norm in norms)
 
 
@@ -100,7 +102,8 @@ def test_packed_weights_give_the_same_product(rows):
     cpu.pack_weights(layer, torch.float32)
     assert (layer.packed is not None) == cpu._has_onednn()
     with torch.inference_mode():
-        torch.testing.assert_close(layer(states), linear(states, layer.weight, layer.bias))
+        for each in (layer, copy.deepcopy(layer)):
+            torch.testing.assert_close(each(states), linear(states, layer.weight, layer.bias))
 
 
 @pytest.mark.parametrize("seed", range(3))

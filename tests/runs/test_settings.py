@@ -66,7 +66,7 @@ def test_the_default_and_paper_recipes():
         (["trainer.strategy=deepspeed"], "PAME uses DDP"),
         (["trainer.logger=csv"], "pass `loggers=`"),
         (["trainer.gpus=1"], "Choose from: trainer.accelerator"),
-        (["optim.momentum=1"], "Choose from: optim.decay"),
+        (["optim.momentum=1"], "optim.decay, optim.emotion_weight"),
         (["model.top_p=1"], "Did you mean 'decode.top_p'?"),
         (["slurm.gpus=2"], "Add --slurm"),
         (["--dry-run"], "Add --slurm"),

@@ -15,10 +15,10 @@ def fuse_norms(model: nn.Module) -> None:
     """Those that compute the plain formula, as a probe shows."""
     layer: Any
     for layer in model.modules():
-        if not (type(layer).__name__.endswith("RMSNorm") and hasattr(layer, "variance_epsilon")):
-            continue
-        if layer.weight.ndim == 1 and not layer.weight.requires_grad:
-            probe, weight = torch.linspace(-1, 2, len(layer.weight))[None], layer.weight.float()
+        is_rms = type(layer).__name__.endswith("RMSNorm") and hasattr(layer, "variance_epsilon")
+        weight = getattr(layer, "weight", None)
+        if is_rms and weight is not None and weight.ndim == 1 and not weight.requires_grad:
+            probe, weight = torch.linspace(-1, 2, len(weight))[None], weight.float()
             if layer(probe).float().allclose(rms_norm(probe, weight.shape, weight, layer.variance_epsilon)):
                 layer.__class__ = FrozenRmsNorm
 

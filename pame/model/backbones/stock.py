@@ -125,7 +125,7 @@ class Stock(Backbone):
         try:
             with _InFp32():
                 ours, theirs = self._logits_both_ways()
-        except (AttributeError, KeyError, TypeError) as error:
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
             cause = f"its attention cannot be replaced ({first_line(error)})"
         else:
             if (ours - theirs).norm() <= TREE_TOLERANCE * theirs.norm():
