@@ -49,6 +49,12 @@ class Tokens:
     def join(parts: Sequence["Tokens"]) -> "Tokens":
         return Tokens(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
 
+    def split_trees(self, span: int) -> list["Tokens"]:
+        """Runs of whole trees, of about `span` tokens each."""
+        sizes = self.tree.bincount()
+        run = ((sizes.cumsum(0) - sizes) // span)[self.tree]
+        return [self[run == number] for number in run.unique()]
+
     @property
     def in_branch(self) -> Tensor:
         return self.role >= Role.BRANCH_PERSONALITY

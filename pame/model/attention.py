@@ -21,7 +21,8 @@ from pame.gpu import HOST, send
 # Trees are attended to in groups of about this many tokens. A larger group wastes products on pairs from
 # different trees, which a CPU feels; a smaller one launches more kernels, which a GPU feels, and most of all
 # in decoding, whose kernels are tiny.
-GROUP_TOKENS_CPU = 128
+GROUP_TOKENS_CPU = 48
+GROUP_TOKENS_CPU_CACHED = 256
 GROUP_TOKENS_GPU = 512
 GROUP_TOKENS_GPU_CACHED = 2048
 MASK_ALIGNMENT = 16  # of a row's start, or CUDA's kernel copies the mask in every call
@@ -55,8 +56,10 @@ class TreeAttention:
 
     def __init__(self, tokens: Tokens, control: bool, use_cache: bool) -> None:
         self.control, self.use_cache = control, use_cache
-        on_gpu = GROUP_TOKENS_GPU_CACHED if use_cache else GROUP_TOKENS_GPU
-        span = GROUP_TOKENS_CPU if tokens.id.is_cpu else on_gpu
+        if tokens.id.is_cpu:
+            span = GROUP_TOKENS_CPU_CACHED if use_cache else GROUP_TOKENS_CPU
+        else:
+            span = GROUP_TOKENS_GPU_CACHED if use_cache else GROUP_TOKENS_GPU
         tokens = tokens.to(HOST)
         sizes = tokens.tree.bincount()
         starts, self.group_of_tree = ((sizes.cumsum(0) - sizes) // span).unique(return_inverse=True)

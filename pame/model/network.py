@@ -33,6 +33,7 @@ from pame.model.refine import Refined, RefineEncoder
 from pame.model.residual import Residual
 
 LOGIT_ROWS = 1024  # bounds the memory that scoring a large batch takes
+PREFILL_TOKENS_CPU = 600  # a pass, so that its states stay in the processor's cache
 # Under a chat template, the refine and fusion encoders serve the emotion head alone. As wide as a large base,
 # they would take more memory to train than its adapters.
 CHAT_WIDTH = 512
@@ -119,7 +120,10 @@ class Network(nn.Module):
             context.attention = cache
             cache.forget_from(known)
         trunk = batch.tokens[~batch.tokens.in_branch & (batch.tokens.turn >= known)]
-        fused = self.read(trunk, context)[1] if batch.branches or not self.emotion_encoder else None
+        fused = None
+        if batch.branches or not self.emotion_encoder:
+            parts = trunk.split_trees(PREFILL_TOKENS_CPU) if trunk.id.is_cpu else [trunk]
+            fused = torch.cat([self.read(part, context)[1] for part in parts])
         turn_states = self._turn_states(batch, context, fused, replace(trunk, turn=trunk.turn - known))
         logits = self.emotion_head(turn_states[known - len(batch.turns) :])
         if self.labels:

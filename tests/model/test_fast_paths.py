@@ -126,3 +126,15 @@ def test_reading_each_path_once_changes_no_loss_or_gradient(tmp_path, monkeypatc
     every = torch.arange(len(batch.tokens))
     monkeypatch.setattr("pame.model.network.find_repeats", lambda _: Repeats(every, every))
     torch.testing.assert_close(once, results(), atol=1e-3, rtol=1e-3)
+
+
+@torch.inference_mode()
+def test_a_prefill_in_several_passes_gives_what_one_does(tmp_path, monkeypatch):
+    network = (bundle := shake(chat_bundle(save_family(tmp_path, "llama")))).network.eval()
+    batch, results = batch_of(bundle, chats(0, 5)), []
+    for span in (10**6, 1):
+        monkeypatch.setattr("pame.model.network.PREFILL_TOKENS_CPU", span)
+        context, logits = network.prefill(batch)
+        results.append((logits, network.score(batch.tokens[batch.tokens.in_branch], context)))
+    assert len(batch.tokens.split_trees(1)) == 5
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
