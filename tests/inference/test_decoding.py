@@ -36,7 +36,7 @@ def uncached(bundle, dialogue, reply, settings):
     """Reads the whole path again for every word."""
     network, tokenizer = bundle.network, bundle.tokenizer
     batch = batch_of(bundle, [dialogue], lambda _: [reply])
-    emotion, stream = network(batch).emotion_logits.argmax(1), random.Random(f"0:{batch.branches[0].draw}")
+    emotion, stream = network(batch).emotion_logits.argmax(1), random.Random(f"1:{batch.branches[0].draw}")
     tokens, words = batch.tokens[batch.tokens.role != Role.BRANCH_TEXT], []
     while len(words) < settings.max_steps:
         logits = network.logits(*network.read(tokens, network.context(batch, emotion, use_cache=False)))[-1:]
@@ -64,7 +64,7 @@ def test_cached_decoding_equals_uncached(base, ablation, top_p):
         logits(*states) + 4.5 * (torch.arange(size) == bundle.tokenizer.end)
     )
     size, settings = bundle.network.generator.shape.vocab_size, DecodeConfig(top_p, max_steps=12)
-    replies = cached(bundle, dialogues, settings)
+    replies = cached(bundle, dialogues, settings, seed=1)
     assert replies == [uncached(bundle, d, n, settings) for d in dialogues for n in range(1, len(d.turns))]
     assert all(1 <= len(reply) <= 12 for reply in replies)
     assert top_p == 0 or len({len(reply) for reply in replies}) > 2
@@ -158,7 +158,8 @@ def generated(model, prompt, marks, settings):
 
 @pytest.mark.parametrize("rules", RULES, ids=str)
 @torch.no_grad()
-def test_decoding_equals_generate(chat, rules):
+def test_decoding_equals_generate(chat, rules, monkeypatch):
+    monkeypatch.setattr("pame.model.attention.GROUP_TOKENS_CPU_CACHED", 128)
     (bundle, model, tokenizer, dialogues), settings = chat, replace(GREEDY, **rules)
     answers = answering(bundle, dialogues, settings)
     prompts = [prompt_of(tokenizer, *pair) for pair in zip(dialogues, answers.controls(), strict=True)]
