@@ -43,6 +43,7 @@ $(LAVIS):
 
 demo: $(READY) ## Train the chat recipe on a small bundled corpus, and show a conversation
 	@$(BIN)/pame demo $(SETTINGS)
+	@echo "For the pame command, first run: . $(BIN)/activate"
 
 doctor: $(READY) ## Check the devices, their connection, the data and W&B
 	@$(BIN)/pame doctor $(SETTINGS)

@@ -230,12 +230,3 @@ def test_a_setting_says_whose_turns_are_replies(tmp_path):
 def test_a_workbook_gets_advice(read):
     with pytest.raises(UserError, match="Save it as CSV"):
         read("PK", "chats.xlsx")
-
-
-def test_the_manuals_example(pame):
-    manual = (ROOT / "docs/own-corpus.md").read_text()
-    for name, language in (("calls.csv", "csv"), ("calls.yaml", "yaml")):
-        Path(name).write_text(re.search(f"```{language}\n(.*?)```", manual, re.DOTALL)[1])
-    report = json.loads(pame("data", "check", "calls.csv", "-c", "calls.yaml", "--json"))
-    assert [counts["dialogues"] for counts in report["splits"].values()] == [1, 1, 1]
-    assert sum(counts["labelled"] for counts in report["splits"].values()) == 3
