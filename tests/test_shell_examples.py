@@ -1,4 +1,4 @@
-"""The tutorials run, and every other shell example names commands, options, settings and targets that exist."""
+"""The tutorials run, and the other examples name commands, options, settings and targets that exist."""
 
 import os
 import re
@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from string import Template
 
 import pytest
 import typer
@@ -81,7 +82,7 @@ def check_make(words):
 def test_every_example_is_understood(page):
     variables = {}
     for command in commands(page.read_text()):
-        line = re.sub(r"\$(\w+)", lambda found: variables.get(found[1], found[0]), command.partition("\n")[0])
+        line = Template(command.partition("\n")[0]).safe_substitute(variables)
         if line.startswith(("pame ", "make ")):
             program, *words = shlex.split(line.partition(" > ")[0], comments=True)
             (check_pame if program == "pame" else check_make)(words)

@@ -1,7 +1,6 @@
 import csv
 import json
 import random
-import re
 from pathlib import Path
 
 import pytest
@@ -10,7 +9,6 @@ from pame.config import ColumnsConfig, DataConfig
 from pame.data_modules.corpora import open_corpus
 from pame.dialogue import SPLITS, Dialogue, Media, Turn
 from pame.errors import UserError
-from support.files import ROOT
 from support.made_up import random_dialogues, small, write_dialogues
 
 CLEAN = """\
