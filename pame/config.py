@@ -6,8 +6,10 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from difflib import get_close_matches
+from functools import cache, lru_cache
 from importlib import resources
 from importlib.resources.abc import Traversable
 from pathlib import Path
@@ -277,19 +279,21 @@ def file_layers(name: str, stage: str | None = None) -> list[Layer]:
     if not source.is_file():
         raise UserError(f"No config or file named '{name}'. {suggest(name, named_configs())}")
     with _blaming(name):
-        text = source.read_text(encoding="utf-8-sig")
-        settings = OmegaConf.to_container(OmegaConf.load(io.StringIO(text)))
-        as_text = yaml.load(text, yaml.BaseLoader) or {}
-    if not (isinstance(settings, dict) and isinstance(as_text, dict)):
-        raise UserError(f"{name}: a config holds `key: value` lines in YAML, not a list or other text.")
-    nested = OmegaConf.create()
-    with _blaming(name):
-        written = flatten(as_text)
-        for key, value in flatten(settings).items():  # a file may dot its keys, as the command line does
-            OmegaConf.update(nested, key, _as_written(key, value, written))
-    settings = cast(dict, OmegaConf.to_container(nested))
+        settings = deepcopy(_parsed(name, source.read_text(encoding="utf-8-sig")))
     sections = {section: settings.pop(section, None) or {} for section in STAGES}
     return [(name, settings), (name, sections[stage] if stage else {})]
+
+
+@lru_cache
+def _parsed(name: str, text: str) -> dict[Any, Any]:
+    settings = OmegaConf.to_container(OmegaConf.load(io.StringIO(text)))
+    as_text = yaml.load(text, yaml.BaseLoader) or {}
+    if not (isinstance(settings, dict) and isinstance(as_text, dict)):
+        raise UserError(f"{name}: a config holds `key: value` lines in YAML, not a list or other text.")
+    nested, written = OmegaConf.create(), flatten(as_text)
+    for key, value in flatten(settings).items():  # a file may dot its keys, as the command line does
+        OmegaConf.update(nested, key, _as_written(key, value, written))
+    return cast(dict, OmegaConf.to_container(nested))
 
 
 def override_layers(overrides: Sequence[str]) -> list[Layer]:
@@ -319,11 +323,11 @@ def given_layers(configs: Sequence[str], overrides: Sequence[str], stage: str | 
 
 def merge(layers: Sequence[Layer]) -> Config:
     """The defaults with each layer on top of the one before."""
-    merged = OmegaConf.structured(Config)
+    merged, known = deepcopy(_defaults()), asdict(Config())
     for source, settings in layers:
-        _check_keys(source, settings, asdict(Config()))
+        _check_keys(source, settings, known)
         with _blaming(source):
-            merged = cast(DictConfig, OmegaConf.merge(merged, dict(settings)))
+            merged.merge_with(dict(settings))
         # Asking for a number of steps should not be cut short by an epoch count from an earlier layer.
         trainer = settings.get("trainer", {})
         if trainer.get("max_steps", -1) != -1 and "max_epochs" not in trainer:
@@ -333,6 +337,12 @@ def merge(layers: Sequence[Layer]) -> Config:
     _check_ranges(flatten(asdict(config)))
     _check_recipe(config.model)
     return config
+
+
+@cache
+def _defaults() -> DictConfig:
+    """Far slower to build than to copy, and a command merges many times."""
+    return OmegaConf.structured(Config)
 
 
 def to_yaml(config: Config) -> str:

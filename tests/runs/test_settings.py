@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pame.config import Config, flatten, named_configs
+from pame.config import Config, file_layers, flatten, merge, named_configs
 from pame.runs.settings import training_config
 from support.files import ROOT
 from support.made_up import small
@@ -25,6 +25,16 @@ def test_a_file_may_dot_its_keys(tmp_path):
     (mine := tmp_path / "mine.yaml").write_text("data.batch_size: 5\npretrain:\n  trainer.max_epochs: 7\n")
     config = training_config("pretrain", None, [str(mine)])
     assert (config.data.batch_size, config.trainer["max_epochs"]) == (5, 7)
+
+
+def test_nothing_carries_over_from_one_reading_to_the_next(tmp_path):
+    (mine := tmp_path / "mine.yaml").write_text("seed: 4\nextra: {a: [1]}\npretrain: {wandb.tags: [x]}\n")
+    first = asdict(merge(layers := file_layers(str(mine), "pretrain")))
+    layers[0][1]["extra"]["a"].append(2)
+    assert asdict(merge(file_layers(str(mine), "pretrain"))) == first
+    assert merge([]) == Config()
+    mine.write_text("seed: 5\n")
+    assert merge(file_layers(str(mine))) == Config(seed=5)
 
 
 def test_the_default_and_paper_recipes():
