@@ -22,6 +22,7 @@ from pame.distributed.interruption import Stopped
 from pame.errors import SharedError, UserError, explained
 
 START_METHOD = "spawn"
+NOTICE_SECONDS = 5  # for a busy system to report a death, after the dead rank's connections have closed
 GRACE_SECONDS = 45  # for a process to notice by itself that the run is over, and close its files
 
 
@@ -60,6 +61,7 @@ class Workers:
             for n in range(1, count + 1)
         ]
         self.over = threading.Event()
+        self.reaping = threading.Lock()  # an exit status can be read once, and two threads wait for it
         if self.processes:
             threading.Thread(target=self._end_a_hang, daemon=True).start()
 
@@ -74,7 +76,7 @@ class Workers:
 
         An orderly exit closes NCCL, which would wait for them while they wait for this rank.
         """
-        if isinstance(error, RuntimeError | UserError) and (death := self._death(2)):
+        if isinstance(error, RuntimeError | UserError) and (death := self._death(NOTICE_SECONDS)):
             error = death
         for process in self.processes:
             process.kill()
@@ -98,7 +100,8 @@ class Workers:
         for process in self.processes:
             if process.sentinel not in ended:
                 continue
-            process.join(1)
+            with self.reaping:
+                process.join(1)
             if (status := process.exitcode) and status < 0:
                 return UserError(
                     f"{process.name} was killed by signal {-status}. If the system ran out of memory, lower "
