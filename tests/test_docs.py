@@ -31,7 +31,7 @@ def test_the_examples_run(page, base, vit, raters, server, tmp_path, monkeypatch
     }.items():
         shutil.copytree(raters / name, folder)
     save_model(Path("checkpoints/pretrain/model"), base, vit)
-    save_chat_model(Path("checkpoints/demo/model"), base)
+    save_chat_model(Path("checkpoints/demo/finetune/model"), base)
     noise(0).save("face.png")
     exec("\n".join(examples(page)), {})
     assert capsys.readouterr().out.strip()
