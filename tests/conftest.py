@@ -153,7 +153,7 @@ def finetune(pame, corpus, base):
 
 @pytest.fixture(scope="session")
 def raters(tmp_path_factory):
-    """A folder of small random models: roberta, empathy, acts, names and meaning."""
+    """A folder of small random models: roberta, empathy, acts, names, meaning and entailment."""
     return made_up_raters.save_all(tmp_path_factory.mktemp("raters"))
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from pame.llm.client import connect
 from pame.rewriting import rewriter
-from pame.sentence_models.defaults import CLASSIFIER, MEANING_MODEL, NAME_MODEL, SCORER
+from pame.sentence_models.defaults import CLASSIFIER, GUARD_ENTAILMENT, MEANING_MODEL, NAME_MODEL, SCORER
 from support.files import ROOT
 from support.served import noise, save_chat_model, save_model
 
@@ -28,6 +28,7 @@ def test_the_examples_run(page, base, vit, raters, server, tmp_path, monkeypatch
         "acts": CLASSIFIER,
         "names": NAME_MODEL,
         "meaning": MEANING_MODEL,
+        "entailment": GUARD_ENTAILMENT,
     }.items():
         shutil.copytree(raters / name, folder)
     save_model(Path("checkpoints/pretrain/model"), base, vit)

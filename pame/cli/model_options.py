@@ -29,7 +29,7 @@ Concurrency = Annotated[int, typer.Option(min=1, max=256, help="Requests at a ti
 Timeout = Annotated[int, typer.Option(min=1, max=86_400, help="Seconds to wait for an answer.")]
 Retries = Annotated[int, typer.Option(min=0, max=100, help="Further attempts after a passing fault.")]
 MaxTokens = Annotated[
-    int | None, typer.Option(min=1, help="For each rewrite. Default: 64, and more for a longer source.")
+    int | None, typer.Option(min=1, help="For each rewrite. Default: 64 or more, by the source; 40 for add.")
 ]
 Scorer = Annotated[str, typer.Option(help="The empathy scorer: a run, a folder or a Hub id.")]
 Classifier = Annotated[str, typer.Option(help="The dialog-act classifier: a run, a folder or a Hub id.")]
@@ -37,8 +37,8 @@ Threshold = Annotated[float, typer.Option(min=0, max=1, help="A less probable ac
 MethodName = Annotated[
     str | None,
     typer.Option(
-        help=f"zero-shot, pairwise or target; or one of the last two between da- and -implicit or -explicit. "
-        f"Default: {WITH_ACT} with an act, else {WITHOUT_ACT}, "
+        help=f"add, zero-shot, pairwise or target; or one of the last two between da- and -implicit or "
+        f"-explicit. Default: {WITH_ACT} with an act, else {WITHOUT_ACT}, "
         f"or {FOR_CHAT_MODEL} for the default model."
     ),
 ]
@@ -46,6 +46,7 @@ PromptFolder = Annotated[Path | None, typer.Option(help="A folder with prompts o
 Seed = Annotated[int, typer.Option(min=0, max=2**24, help="For what is sampled.")]
 MeaningModel = Annotated[str, typer.Option(help="The guard's sentence encoder.")]
 NameModel = Annotated[str, typer.Option(help="The guard's finder of names.")]
+EntailmentModel = Annotated[str, typer.Option(help="The guard's model of entailment, or none.")]
 Cache = Annotated[bool, typer.Option(help="Keep the chat model's answers on disk, so that a batch resumes.")]
 
 
@@ -66,6 +67,7 @@ class RewriterOptions:
     classifier: Classifier = defaults.CLASSIFIER
     meaning_model: MeaningModel = defaults.MEANING_MODEL
     name_model: NameModel = defaults.NAME_MODEL
+    entailment_model: EntailmentModel = defaults.GUARD_ENTAILMENT
 
     def rewriter(self, cache: bool, retries: int = RETRIES) -> "Rewriter":
         from pame.rewriting.rewriter import Rewriter

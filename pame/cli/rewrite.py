@@ -50,6 +50,7 @@ def rewrite(
     threshold: option.Threshold = defaults.ACT_THRESHOLD,
     meaning_model: option.MeaningModel = defaults.MEANING_MODEL,
     name_model: option.NameModel = defaults.NAME_MODEL,
+    entailment_model: option.EntailmentModel = defaults.GUARD_ENTAILMENT,
     concurrency: option.Concurrency = CONCURRENCY,
     timeout: option.Timeout = TIMEOUT,
     retries: option.Retries = RETRIES,

@@ -37,14 +37,16 @@ def evaluate(
     ] = None,
     bleurt_model: MetricModel = None,
     perplexity_model: MetricModel = None,
+    entailment_model: Annotated[
+        str, typer.Option(help="For the meaning kept: a Hub id or folder, or none.")
+    ] = defaults.METRIC_ENTAILMENT,
 ) -> None:
     """Score rewrites: write report.html, tables.md and tables.tex, and print the Markdown."""
     from pame.rewriting.evaluation.evaluate import evaluate_rewrites
     from pame.rewriting.evaluation.ratings import Models
 
-    models = Models(
-        scorer, classifier, threshold, bertscore_model, bertscore_layer, bleurt_model, perplexity_model
-    )
+    pretrained = bertscore_model, bertscore_layer, bleurt_model, perplexity_model, entailment_model
+    models = Models(scorer, classifier, threshold, *pretrained)
     print(evaluate_rewrites(files, models, reference, out, as_json), end="")
 
 

@@ -37,5 +37,7 @@ class AnswerCache:
 
     def _path(self, request: Request) -> Path:
         fields = asdict(request) | {"temperature": float(request.temperature)}
+        if not request.history:
+            del fields["history"]  # so that the answers stored without that field are found
         digest = hashlib.sha256(json.dumps([self.identity, fields], sort_keys=True).encode()).hexdigest()
         return self.folder / digest[:2] / f"{digest[2:]}.json"

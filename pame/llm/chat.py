@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, cycle
 from typing import Literal, Protocol, runtime_checkable
 
 CONCURRENCY = 4  # requests at a time to an endpoint
@@ -22,6 +23,12 @@ class Request:
     max_tokens: int
     temperature: float = 0.0
     seed: int = 0  # for several samples, ask with several seeds
+    history: tuple[tuple[str, str], ...] = ()  # earlier prompts, each with its answer
+
+    @property
+    def messages(self) -> list[dict[str, str]]:
+        texts = [*chain.from_iterable(self.history), self.prompt]
+        return [{"role": role, "content": text} for role, text in zip(cycle(("user", "assistant")), texts)]
 
 
 @dataclass(frozen=True)

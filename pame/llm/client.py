@@ -115,6 +115,6 @@ class _Batch:
     def _stop_unless_prompts_are_at_fault(self, request: Request) -> None:
         """A run of over-long prompts must not bar the way to those after it, in this and every rerun."""
         self.rejected = 0
-        plain = self.backend.answer(replace(request, prompt=PLAIN_PROMPT))
+        plain = self.backend.answer(replace(request, prompt=PLAIN_PROMPT, history=()))
         if plain.status == "failed":
             self.stopped = f"Not sent, after {OUTAGE} rejections in a row: {plain.problem}"

@@ -20,6 +20,7 @@ from transformers.cache_utils import DynamicLayer
 from pame.llm.chat import Request
 
 MOST_ROWS, MOST_TOKENS = 32, 16_384  # in a batch, the answers' tokens included
+MOST_CACHED = 2**29  # numbers in a batch's keys and values: 2 GB in fp32, and held twice while it is built
 
 
 @dataclass
@@ -52,7 +53,7 @@ def continue_all(model: Any, rows: Sequence[Continuation], stops: Collection[int
         yield from (_continue_alone(model, row, stops) for row in rows)
         return
     reader = _Reader(model)
-    for batch in _batches(sorted(rows, key=lambda row: row.prompt)):
+    for batch in _batches(sorted(rows, key=lambda row: row.prompt), _most_tokens(model)):
         cache, logits = reader.read([row.prompt for row in batch])
         lengths = torch.tensor([len(row.prompt) for row in batch], device=model.device)
         mask = torch.arange(int(lengths.max()), device=model.device).flip(0) < lengths[:, None]
@@ -86,12 +87,19 @@ def _continue_alone(model: Any, row: Continuation, stops: Collection[int]) -> Co
     return row
 
 
-def _batches(rows: Sequence[Continuation]) -> list[list[Continuation]]:
+def _most_tokens(model: Any) -> int:
+    config = model.config.get_text_config()
+    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    return min(MOST_TOKENS, MOST_CACHED // (2 * config.num_hidden_layers * heads * width))
+
+
+def _batches(rows: Sequence[Continuation], most_tokens: int) -> list[list[Continuation]]:
     batches: list[list[Continuation]] = [[]]
     for row in rows:
         joined = [*batches[-1], row]
         tokens = len(joined) * max(len(member.prompt) + member.request.max_tokens for member in joined)
-        if batches[-1] and (len(joined) > MOST_ROWS or tokens > MOST_TOKENS):
+        if batches[-1] and (len(joined) > MOST_ROWS or tokens > most_tokens):
             batches.append([])
         batches[-1].append(row)
     return batches if rows else []

@@ -67,7 +67,7 @@ class Endpoint:
         settings = {name: value for name, value in wanted.items() if name not in rejected}
         if "max_tokens" in rejected:  # not sooner, as some servers ignore the newer name without a word
             settings["max_completion_tokens"] = request.max_tokens
-        body = {"model": self.model_name, "messages": [{"role": "user", "content": request.prompt}]}
+        body = {"model": self.model_name, "messages": request.messages}
         try:
             # As bytes, since the library's own types let any malformed answer through.
             content = self._api.post("/chat/completions", body=body | settings, cast_to=bytes)

@@ -52,7 +52,7 @@ class LocalModel:
         limit = getattr(self.model.config.get_text_config(), "max_position_embeddings", None)
         rows = []
         for request in requests:
-            messages = [{"role": "user", "content": self._as_plain_text(request.prompt)}]
+            messages = [each | {"content": self._as_plain_text(each["content"])} for each in request.messages]
             chat = self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
             prompt = self.tokenizer.encode(chat, add_special_tokens=False, verbose=False)
             if limit and (length := len(prompt)) + request.max_tokens > limit:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from pame.io.text import clean_text
 from pame.rewriting.facts import keeps_pivots, negations, numbers
+from pame.sentence_models.entailment import Entailment
 from pame.sentence_models.meaning import NameFinder, Similarity, words_of
 from pame.sentence_models.trained import ActClassifier, EmpathyScorer
 
@@ -18,8 +19,11 @@ class Choice:
 
 @dataclass
 class Guard:
-    scorer: EmpathyScorer
-    classifier: ActClassifier
+    """Without a scorer, the first candidate that passes is chosen."""
+
+    scorer: EmpathyScorer | None
+    classifier: ActClassifier | None
+    entailment: Entailment | None
     similarity: Similarity
     name_finder: NameFinder
     least_similarity: float
@@ -28,23 +32,26 @@ class Guard:
         pairs = [(source, text) for source, row in zip(sources, candidates, strict=True) for text in row]
         firsts, seconds = ([clean_text(pair[side]) for pair in pairs] for side in (0, 1))
         texts = list(dict.fromkeys([*firsts, *seconds]))
-        empathy = dict(zip(texts, self.scorer.scores(texts), strict=True))
+        empathy = dict(zip(texts, self.scorer.scores(texts), strict=True)) if self.scorer else {}
         # The likeliest act: with the threshold, any two doubtful ones would be equal.
-        act = dict(zip(texts, (act for act, _ in self.classifier.likeliest(texts)), strict=True))
+        acts = [act for act, _ in self.classifier.likeliest(texts)] if self.classifier else []
+        act = dict(zip(texts, acts, strict=False))
         names = dict(zip(texts, self.name_finder.names(texts), strict=True))
         cosines = self.similarity.cosines(firsts, seconds)
+        entailed = self.entailment.entails(seconds, firsts) if self.entailment else [True] * len(pairs)
         faults, gain = {}, {}
-        for pair, old, new, cosine in zip(pairs, firsts, seconds, cosines, strict=True):
-            gain[pair] = empathy[new] - empathy[old]
+        for pair, old, new, cosine, says_it in zip(pairs, firsts, seconds, cosines, entailed, strict=True):
+            gain[pair] = empathy.get(new, 0) - empathy.get(old, 0)
             named = {name.casefold() for name in names[old] | names[new]}
             checks = {
                 "changed a number": numbers(old) == numbers(new),
                 "changed a name": named <= words_of(old) & words_of(new),
                 "changed a negation": negations(old) == negations(new),
                 "changed a pivotal word": keeps_pivots(old, new),
-                "changed the dialog act": act[old] == act[new],
+                "changed the dialog act": act.get(old) == act.get(new),
                 "strayed from the meaning": cosine >= self.least_similarity,
-                "gained no empathy": gain[pair] > 0,
+                "lost what the sentence says": says_it,
+                "gained no empathy": not self.scorer or gain[pair] > 0,
             }
             faults[pair] = [fault for fault, passed in checks.items() if not passed]
         choices = []

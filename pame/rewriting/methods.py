@@ -1,4 +1,4 @@
-"""The paper's seven ways to prompt, and the defaults. Without torch, for the command line's help."""
+"""The paper's seven ways to prompt, ours, and the defaults. Without torch, for the command line's help."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ from pame.errors import UserError, suggest
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 WITHOUT_ACT, WITH_ACT = "target", "da-target-explicit"
-FOR_CHAT_MODEL = "zero-shot"  # it is so small that it often copies an example
+FOR_CHAT_MODEL = "add"  # it is so small that it answers a sentence which it is asked to reword
 CANDIDATES = 4
 LEAST_SIMILARITY = 0.7
 
@@ -17,6 +17,7 @@ class Method:
     shots: str | None  # pairwise or target
     by_act: bool = False
     explicit: bool = False
+    adds: bool = False  # a sentence to the source, which stays as it is
 
 
 METHODS = {
@@ -29,6 +30,7 @@ METHODS = {
         Method("target", "target"),
         Method("da-target-implicit", "target", by_act=True),
         Method("da-target-explicit", "target", by_act=True, explicit=True),
+        Method("add", None, adds=True),
     )
 }
 

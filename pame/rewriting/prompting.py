@@ -10,6 +10,7 @@ from pame.rewriting.methods import Method
 from pame.sentence_models.acts import NAMES, NO_ACT
 
 SHIPPED = Path(__file__).with_name("prompts")
+ADDITIONS = "add-examples"
 
 
 class Prompts:
@@ -32,6 +33,10 @@ class Prompts:
             raise UserError(f"{path} may use {names}, and no other $. Write a dollar sign as $$.")
         if missing := (known - used) & {"source", "examples"}:
             raise UserError(f"{path} lacks ${min(missing)}. Put it where that text belongs.")
+        if name == ADDITIONS and len(_lines(template.template)) % 2:
+            raise UserError(
+                f"{path} has an odd number of lines. Under each sentence, write what to add to it."
+            )
         self.templates[name] = template
 
     def rewriting(self, method: Method, source: str, act: str | None, bank: Bank) -> str:
@@ -45,9 +50,19 @@ class Prompts:
         name = (method.shots or method.name) + "-explicit" * bool(method.explicit and act)
         return self.fill(name, act if method.explicit else None, examples=shots, source=source)
 
+    def history(self, method: Method) -> tuple[tuple[str, str], ...]:
+        """Examples as earlier turns: listed in one prompt, a small model copies the first for every source."""
+        lines = _lines(self.fill(ADDITIONS, None)) if method.adds else []
+        prompts = [self.fill(method.name, None, source=source) for source in lines[::2]]
+        return tuple(zip(prompts, lines[1::2], strict=True))
+
     def fill(self, name: str, act: str | None, **texts: str) -> str:
         return self.templates[name].substitute(texts, act=NAMES[act or NO_ACT])
 
 
 def _template(path: Path) -> Template:
     return Template(read_text(path).strip())
+
+
+def _lines(text: str) -> list[str]:
+    return [line.strip() for line in text.splitlines() if line.strip()]

@@ -1,19 +1,20 @@
 """Sentences -> more empathetic ones, through a chat model."""
 
+import logging
 import os
 import threading
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from pame.errors import UserError
 from pame.io.paths import Name, with_home
 from pame.io.text import clean_text
-from pame.llm.chat import CONCURRENCY, RETRIES, TIMEOUT, Request
+from pame.llm.chat import CONCURRENCY, RETRIES, TIMEOUT, Answer, Request
 from pame.llm.client import Client, connect
-from pame.rewriting import methods
+from pame.rewriting import adding, methods
 from pame.rewriting.bank import Bank
 from pame.rewriting.prompting import Prompts
 from pame.rewriting.rewrite import Rewrite, read_answer
@@ -29,11 +30,15 @@ SAMPLING_TEMPERATURE = 0.8
 MOST_CANDIDATES = 64
 _UNUSABLE = {
     "cut_off": "got cut off",
-    "kept": "repeated the sentence",
+    "kept": "left the sentence as it was",
     "copied": "copied the prompt",
     "empty": "came empty",
     "refused": "got refused",
 }
+
+Model = TypeVar("Model")
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -55,6 +60,7 @@ class Rewriter:
     least_similarity: float = methods.LEAST_SIMILARITY
     meaning_model: Name = defaults.MEANING_MODEL
     name_model: Name = defaults.NAME_MODEL
+    entailment_model: Name = defaults.GUARD_ENTAILMENT
     seed: int = 0
     concurrency: int = CONCURRENCY
     timeout: float = TIMEOUT
@@ -120,24 +126,27 @@ class Rewriter:
         """The first of each is at temperature 0."""
         requests, prompts = [], []
         for row in rows:
-            text = clean_text(row.source)
-            prompt = self._prompts.rewriting(methods.METHODS[row.method], text, row.act, self._bank)
+            text, method = clean_text(row.source), methods.METHODS[row.method]
+            prompt = self._prompts.rewriting(method, text, row.act, self._bank)
             prompts.append(prompt)
-            limit = self.max_tokens or 64 + len(text.encode()) // 3
+            limit = self.max_tokens or (adding.TOKENS if method.adds else 64 + len(text.encode()) // 3)
             seeds = range(self.seed * MOST_CANDIDATES + 1, self.seed * MOST_CANDIDATES + count)
-            requests += [
-                Request(prompt, limit),
-                *(Request(prompt, limit, SAMPLING_TEMPERATURE, n) for n in seeds),
-            ]
+            greedy = Request(prompt, limit, history=self._prompts.history(method))
+            requests += [greedy, *(replace(greedy, temperature=SAMPLING_TEMPERATURE, seed=n) for n in seeds)]
         answers = iter(self._client.ask(requests) if requests else ())
-        drafts = []
-        for row, prompt in zip(rows, prompts, strict=True):
-            shown = self._bank.examples(row.act) if methods.METHODS[row.method].shots else ()
-            read = [read_answer(next(answers), row.source, shown, prompt) for _ in range(count)]
-            drafts.append(
-                [replace(row, rewrite=text, status=status, reason=why) for text, status, why in read]
-            )
-        return drafts
+        return [
+            [self._answered(row, prompt, next(answers)) for _ in range(count)]
+            for row, prompt in zip(rows, prompts, strict=True)
+        ]
+
+    def _answered(self, row: Rewrite, prompt: str, answer: Answer) -> Rewrite:
+        if (method := methods.METHODS[row.method]).adds:
+            examples = self._prompts.history(method)
+            text, status, reason = adding.read_addition(answer, row.source, prompt, examples)
+        else:
+            shown = self._bank.examples(row.act) if method.shots else ()
+            text, status, reason = read_answer(answer, row.source, shown, prompt)
+        return replace(row, rewrite=text, status=status, reason=reason)
 
     @cached_property
     def _client(self) -> Client:
@@ -155,13 +164,31 @@ class Rewriter:
     @cached_property
     def _guard(self) -> "Guard":
         from pame.rewriting.guard import Guard
+        from pame.sentence_models.entailment import Entailment
         from pame.sentence_models.meaning import NameFinder, Similarity
         from pame.sentence_models.trained import EmpathyScorer
 
-        trained = EmpathyScorer(self.scorer), self._classifier
         return Guard(
-            *trained, Similarity(self.meaning_model), NameFinder(self.name_model), self.least_similarity
+            _optional("empathy", self.scorer, defaults.SCORER, EmpathyScorer),
+            _optional("the dialog act", self.classifier, defaults.CLASSIFIER, lambda _: self._classifier),
+            _optional("entailment", self.entailment_model, defaults.GUARD_ENTAILMENT, Entailment),
+            Similarity(self.meaning_model),
+            NameFinder(self.name_model),
+            self.least_similarity,
         )
+
+
+def _optional(check: str, name: Name, default: str, load: Callable[[Name], Model]) -> Model | None:
+    """The guard goes without a default model that cannot be had, but not without one that the user named."""
+    if os.fspath(name).lower() == defaults.NO_MODEL:
+        return None
+    try:
+        return load(name)
+    except UserError as error:
+        if name != default:
+            raise
+        log.warning("Warning: the guard does not check %s. %s", check, error)
+        return None
 
 
 def _given_act(act: object) -> str | None:

@@ -17,6 +17,7 @@ BATCH_TOKENS = 2048
 LONGEST = 512  # tokens, where a tokenizer does not say
 
 Result = TypeVar("Result")
+Text = TypeVar("Text", str, tuple[str, str])
 
 log = logging.getLogger(__name__)
 
@@ -38,9 +39,9 @@ class Pretrained:
 
     @torch.inference_mode()
     def read(
-        self, texts: Sequence[str], each: Callable[[Any], Sequence[Result]], **options: Any
+        self, texts: Sequence[Text], each: Callable[[Any], Sequence[Result]], **options: Any
     ) -> list[Result]:
-        """`each` turns a padded batch into a result for each text. Equal texts get the very same one."""
+        """`each` turns a padded batch into a result for each text or pair. Equal ones share theirs."""
         distinct = list(dict.fromkeys(texts))
         if not distinct:
             return []
@@ -51,7 +52,7 @@ class Pretrained:
                 "Warning: %s reads only the first %d tokens of %d texts.", self.name, self.longest, cut
             )
         options |= {"padding": True, "truncation": True, "max_length": self.longest, "return_tensors": "pt"}
-        results: dict[str, Result] = {}
+        results: dict[Text, Result] = {}
         for batch in tqdm(by_length(lengths), self.name, leave=False, disable=None, delay=2):
             results |= zip(batch, each(self.tokenizer(batch, **options).to(self.model.device)), strict=True)
         return [results[text] for text in texts]

@@ -22,19 +22,12 @@ USUAL_TOP_SCORE = 5
 log = logging.getLogger(__name__)
 
 
-class NoRaterError(UserError):
-    """The rater has yet to be trained, or what was named is none."""
-
-
 class Rater:
     def __init__(self, what: str, name: Name, command: str, option: str) -> None:
         self.cure = (
             f"Train one with `{command}` or `make raters`, or give a run, a folder or a Hub id as {option}."
         )
-        try:
-            self.pretrained = Pretrained.load(AutoModelForSequenceClassification, what, name, self.cure)
-        except UserError as error:
-            raise NoRaterError(str(error)) from None
+        self.pretrained = Pretrained.load(AutoModelForSequenceClassification, what, name, self.cure)
         self.config = self.pretrained.model.config
         check_format(Path(name), getattr(self.config, "pame_format", FORMAT), FORMAT)
         if is_unfinished_run(name):
@@ -51,7 +44,7 @@ class EmpathyScorer(Rater):
     def __init__(self, name: Name = SCORER) -> None:
         super().__init__("empathy scorer", name, "pame empathy train", "--scorer")
         if len(self.labels) != 1:
-            raise NoRaterError(f"{name} gives {len(self.labels)} labels, and not one score. {self.cure}")
+            raise UserError(f"{name} gives {len(self.labels)} labels, and not one score. {self.cure}")
         self.top_score: float = getattr(self.config, "pame_top_score", USUAL_TOP_SCORE)
 
     def scores(self, texts: Sequence[str]) -> list[float]:
@@ -63,7 +56,7 @@ class ActClassifier(Rater):
         super().__init__("dialog-act classifier", name, "pame acts train", "--classifier")
         self.threshold, self.label_acts = threshold, [paper_act(label) or NO_ACT for label in self.labels]
         if len(set(self.label_acts)) < 2:
-            raise NoRaterError(
+            raise UserError(
                 f"The labels of {name}, such as {self.labels[0]}, are no dialog acts. {self.cure}"
             )
 

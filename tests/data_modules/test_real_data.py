@@ -83,10 +83,8 @@ def test_the_scorer_never_trains_on_the_papers_test_conversations():
 
 def test_the_released_rewrites_give_the_papers_row_of_lengths(pame):
     pame("rewrites", "released", "paper", "--root", DATA)
-    without = [
-        f"--{name}=none"
-        for name in ("scorer", "classifier", "bertscore-model", "bleurt-model", "perplexity-model")
-    ]
+    models = (f"{name}-model" for name in ("bertscore", "bleurt", "perplexity", "entailment"))
+    without = [f"--{name}=none" for name in ("scorer", "classifier", *models)]
     figures = json.loads(pame("rewrites", "evaluate", *Path("paper/gpt-4").iterdir(), *without, "--json"))
     lengths = [round(own["delta_length"]["value"], 2) for own in figures["systems"].values()]
     assert lengths == [5.24, 12.34, 11.71, 12.08, 15.18, 13.04, 11.23]

@@ -73,7 +73,7 @@ def server(model, raters, chat_model, tmp_path_factory):
     (folder / "secret.txt").write_text("secret")
     environment = {"GRADIO_SHARE": "True", "GRADIO_ALLOWED_PATHS": str(folder), "GRADIO_SERVER_NAME": "::1"}
     arguments = ["serve", model, "--port=0", "--device=cpu", "decode.max_steps=6"]
-    arguments += ["--base-url", chat_model.url, *made_up_raters.options(raters)]
+    arguments += ["--base-url", chat_model.url, "--method=zero-shot", *made_up_raters.options(raters)]
     environment["PAME_CACHE"] = str(folder / "cache")
     command = processes.Command(arguments, folder, environment, predictable)
     try:

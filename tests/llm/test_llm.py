@@ -11,6 +11,7 @@ import time
 import pytest
 
 from pame.errors import UserError
+from pame.llm.cache import AnswerCache
 from pame.llm.chat import Answer, Request
 from pame.llm.client import OUTAGE, connect
 from support.llm_server import Response, completion, error, serving
@@ -196,6 +197,23 @@ def test_the_cache_tells_apart_servers_models_limits_and_samples(server):
     with serving() as another:
         connect("two", another.url).ask([Request("a", 8)])
         assert len(another.bodies) == 1
+
+
+def test_earlier_turns_are_sent_as_messages_and_told_apart_by_the_cache(server):
+    histories = [(), (("a", "b"),), (("a", "c"),), ()]
+    for history in histories:
+        connect("one", server.url).ask([Request("d", 8, history=history)])
+    assert len(server.bodies) == 3
+    turns = [(each["role"], each["content"]) for each in server.bodies[1]["messages"]]
+    assert turns == [("user", "a"), ("assistant", "b"), ("user", "d")]
+
+
+def test_an_answer_is_found_under_its_released_name():
+    answers = AnswerCache("model")
+    entry = answers.folder / "fb/f45a2af804c96679deddfc5565270b7178ea14c9e14c14d906e7a8da05543b.json"
+    entry.parent.mkdir()
+    entry.write_text('{"format": 1, "status": "complete", "text": "Hi"}')
+    assert answers.get(Request("Hello", 8)) == Answer("complete", "Hi")
 
 
 @pytest.mark.parametrize("content", ['{"format": 1, "sta', '{"format": 2, "status": "empty", "text": ""}'])

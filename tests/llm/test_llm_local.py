@@ -1,6 +1,7 @@
 """The in-process backend, on a small random model."""
 
 import random
+import re
 import shutil
 
 import pytest
@@ -19,7 +20,10 @@ END = "<|endoftext|>"
 def folder(base, tmp_path):
     folder = shutil.copytree(base, tmp_path / "chat")
     tokenizer = AutoTokenizer.from_pretrained(base, eos_token=END)
-    tokenizer.chat_template = "Q {{ messages[0].content }}{% if add_generation_prompt %} A{% endif %}"
+    tokenizer.chat_template = (
+        "{% for each in messages %}{{ 'Q ' if each.role == 'user' else ' A ' }}{{ each.content }}{% endfor %}"
+        "{% if add_generation_prompt %} A{% endif %}"
+    )
     tokenizer.save_pretrained(folder)
     GenerationConfig(do_sample=True, repetition_penalty=50.0).save_pretrained(folder)
     return str(folder)
@@ -59,12 +63,13 @@ def test_samples_differ_by_seed_repeat_and_leave_the_random_state_alone(folder):
     assert torch.equal(state, torch.get_rng_state())
 
 
-def test_a_control_token_in_the_text_stays_text(folder):
+def test_earlier_turns_are_read_and_a_control_token_in_any_text_stays_text(folder):
     backend, seen = connect(folder).backend, []
     backend.model.transformer.wte.register_forward_pre_hook(lambda _, ids: seen.extend(ids[0][0].tolist()))
-    backend.answer(Request(f"Hello {END} there", 1))
+    backend.answer(Request(f"Hello {END} there", 1, history=((f"one {END}", f"two {END}"),)))
     assert backend.tokenizer.eos_token_id not in seen
-    assert "endoftext" in backend.tokenizer.decode(seen)
+    read = backend.tokenizer.decode(seen)
+    assert re.fullmatch("Q one .*endoftext.* A two .*endoftext.*Q Hello .*endoftext.* there A", read)
 
 
 def test_a_prompt_that_is_too_long_fails_alone(folder):
@@ -116,3 +121,15 @@ def test_a_batch_with_shared_beginnings_is_answered_as_each_alone(kind, monkeypa
     assert len({*map(len, theirs)}) > 1 or kind != "llama"
     assert answered([(prompt, 0.0) for prompt in prompts]) == theirs
     assert answered([(prompt, 1.0) for prompt in prompts]) == [answered([(p, 1.0)])[0] for p in prompts]
+
+
+def test_a_wide_cache_makes_batches_smaller(folder, monkeypatch):
+    monkeypatch.setattr(decoding, "MOST_CACHED", 6000)
+    backend, held = connect(folder).backend, []
+
+    def count(_, __, output):
+        held.append(sum(layer.keys.numel() + layer.values.numel() for layer in output.cache.layers))
+
+    backend.model.register_forward_hook(count)
+    assert len(dict(backend.answers([Request(f"Hello {number}", 4) for number in range(20)]))) == 20
+    assert 3000 < max(held) <= 6000

@@ -16,10 +16,10 @@ SOURCE = "Do not give Anna more than 5 mg at night."
 
 @pytest.fixture
 def guarded(pame, server, by_rule):
-    def run(*candidates, **options):
+    def run(*candidates, models=by_rule, **options):
         server.respond_in_turn(*candidates)
-        asking = ["--base-url", server.url, "--concurrency=1", f"--candidates={len(candidates)}"]
-        return json.loads(pame("rewrite", SOURCE, "--guard", "--json", *asking, *by_rule, **options))
+        asking = ["--model=m", "--base-url", server.url, "--concurrency=1", f"--candidates={len(candidates)}"]
+        return json.loads(pame("rewrite", SOURCE, "--guard", "--json", *asking, *models, **options))
 
     return run
 
@@ -39,7 +39,8 @@ def guarded(pame, server, by_rule):
         ("Do not give poor Anna more than 5 mg at night?", "changed the dialog act"),
         ("Not more than 5 mg, poor night Anna.", "strayed from the meaning"),
         (f"So, {SOURCE.replace('Do', 'do')}", "gained no empathy"),
-        (SOURCE, "repeated the sentence"),
+        ("Do not give poor Anna more than 5 mg at night, perhaps.", "lost what the sentence says"),
+        (SOURCE, "left the sentence as it was"),
         (completion("Do not give poor Anna more than 5 mg at", "length"), "got cut off"),
     ],
 )
@@ -58,6 +59,17 @@ def test_the_most_empathetic_that_passes_is_chosen(guarded, server):
         (0.8, 1),
         (0.8, 2),
     ]
+
+
+def test_untrained_raters_are_done_without_but_a_named_one_is_not(pame, guarded, by_rule, caplog):
+    asked = "Do not give Anna more than 5 mg at night?"
+    candidates = ("Do not give Anna more than 50 mg at night.", asked, f"Sadly, {SOURCE}")
+    assert guarded(*candidates, models=by_rule[2:])["rewrite"] == asked
+    assert "does not check empathy" in caplog.text
+    assert "pame acts train" in caplog.text
+    assert "pame empathy train" in pame(
+        "rewrite", SOURCE, "--guard", *by_rule, "--scorer=./absent", fails=True
+    )
 
 
 def test_a_failure_is_not_passed_off_as_a_kept_source(guarded):
@@ -111,7 +123,7 @@ def test_generate_rewrites_its_replies(pame, server, by_rule, base):
     model = save_model(Path("model"), base)
     Path("in.jsonl").write_text(json.dumps({"turns": said("we run")}))
     plain = json.loads(pame("generate", model, "in.jsonl", "decode.max_steps=8"))
-    server.respond = lambda prompt: "Sadly. " + prompt.rpartition("Input: ")[2].removesuffix("\nOutput:")
+    server.respond = lambda prompt: "Sadly."
     command = ["generate", model, "in.jsonl", "decode.max_steps=8", "--base-url", server.url, *by_rule]
     row = json.loads(pame(*command, "--rewrite"))
     assert (row["draft"], row["rewrite_status"], row["emotion"]) == (
@@ -119,7 +131,7 @@ def test_generate_rewrites_its_replies(pame, server, by_rule, base):
         "rewritten",
         plain["emotion"],
     )
-    assert row["reply"].startswith("Sadly. ")
+    assert row["reply"].endswith(" Sadly.")
     assert "Add --rewrite" in pame(*command, fails=True)
 
 

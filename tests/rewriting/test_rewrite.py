@@ -42,7 +42,7 @@ def batch(rewrite):
     return run
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", [name for name, method in METHODS.items() if not method.adds])
 def test_each_method_shows_its_own_examples(rewrite, server, by_rule, name):
     assert rewrite("Is it late?", "--method", name, *by_rule) == "Sadly, Is it late?\n"
     [prompt], bank = server.prompts, Bank.load()
@@ -65,7 +65,6 @@ def test_an_act_without_examples_gets_the_general_ones(rewrite, server, by_rule)
 
 def test_an_untrained_rater_names_its_command_before_anything_is_asked(rewrite, server):
     assert "pame acts train" in rewrite("Hi.", "--method=da-target-implicit", fails=True)
-    assert "pame empathy train" in rewrite("Hi.", "--guard", fails=True)
     assert server.prompts == []
     assert json.loads(rewrite("Hi.", "--act=Apology", "--json"))["method"] == "da-target-explicit"
 
@@ -203,7 +202,7 @@ def test_a_copied_example_is_no_rewrite(batch, server):
     example = Bank.load().general[-1]
     server.respond = lambda prompt: f"Oh. {example.empathetic}"
     assert [row["status"] for row in batch(["Take 5 mg.", example.plain])] == ["copied", "rewritten"]
-    assert Rewriter(base_url=server.url).rewrite("So.").method == "zero-shot"
+    assert Rewriter(base_url=server.url).rewrite("So.").method == "add"
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ from support.served import sentence
 SOURCES = [sentence(random.Random(seed)) for seed in range(5)]
 REWRITES = [sentence(random.Random(seed), 20) for seed in range(5, 10)]
 NO_METRIC_MODELS = ["--bertscore-model=none", "--bleurt-model=none", "--perplexity-model=none"]
+NO_METRIC_MODELS += ["--entailment-model=none"]
 
 
 def write(name, rows):
@@ -54,7 +55,7 @@ def test_the_figures_and_the_paired_test_by_conversation(evaluate):
     assert target == pytest.approx(
         dict.fromkeys(("delta_empathy", "delta_length", "delta_words"), gains[0].mean())
         | {"accuracy": 100 * (gains[0] > 0).mean(), "act_accuracy": 200 / 3}
-        | dict.fromkeys(("bertscore", "bleurt", "perplexity", "perplexity_geometric"))
+        | dict.fromkeys(("meaning", "bertscore", "bleurt", "perplexity", "perplexity_geometric"))
     )
     [difference] = figures["differences"]
     theirs = stats.permutation_test(
@@ -74,8 +75,8 @@ def test_a_stand_in_is_named_and_what_cannot_run_is_missing(pame, raters, monkey
         {"source": "red cat", "rewrite": "red cat"},
         {"source": "we run", "rewrite": None, "status": "failed"},
     ]
-    text = pame("rewrites", "evaluate", write("<b>a.jsonl", rows), "--perplexity-model=none")
-    assert "a | missing | missing | 1.00 | missing | missing | 0.00 | 0.00 | missing |" in text
+    text = pame("rewrites", "evaluate", write("<b>a.jsonl", rows), *NO_METRIC_MODELS[2:])
+    assert "a | missing | missing | 1.00 | missing | missing | missing | 0.00 | 0.00 | missing |" in text
     assert "meaning, in place of ./large, at layer 1" in text
     assert "pame empathy train" in text
     assert "1 without a rewrite" in text
@@ -102,6 +103,27 @@ def test_bertscore_matches_tokens_greedily_at_its_layer(raters):
 
     expected = [stats.hmean([best(a, b), best(b, a)]) for a, b in zip(SOURCES, REWRITES, strict=True)]
     assert BertScore(raters / "meaning", 1).scores(SOURCES, REWRITES) == pytest.approx(expected, abs=1e-5)
+
+
+def test_the_meaning_is_kept_where_hugging_faces_pipeline_finds_entailment(raters, tmp_path, pame):
+    folder = shutil.copytree(raters / "acts", tmp_path / "nli")
+    options = [*NO_METRIC_MODELS[:3], "--entailment-model", folder, "--json"]
+    rows = [{"source": source, "rewrite": text} for source in SOURCES for text in REWRITES]
+    pairs = [{"text": row["rewrite"], "text_pair": row["source"]} for row in rows]
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    with torch.no_grad():  # or a random model gives one label to all
+        batch = tokenizer(*zip(*map(dict.values, pairs), strict=True), padding=True, return_tensors="pt")
+        model.classifier.out_proj.bias -= model(**batch).logits.mean(0)
+    model.config.id2label = dict(enumerate(["contradiction", "Entailment", "neutral", "other"]))
+    model.save_pretrained(folder)
+    found = [
+        row["label"] == "Entailment"
+        for row in transformers.pipeline("text-classification", str(folder))(pairs)
+    ]
+    assert 0 < sum(found) < len(found)
+    figures = json.loads(pame("rewrites", "evaluate", write("a.jsonl", rows), *options))
+    assert figures["systems"]["a"]["meaning"]["value"] == pytest.approx(100 * np.mean(found))
 
 
 def test_perplexity_is_hugging_faces(base, tmp_path, evaluate):

@@ -8,6 +8,7 @@ import transformers
 from tokenizers import ByteLevelBPETokenizer, processors
 
 from pame.rewriting.corpora import empathic_conversations as wassa
+from pame.sentence_models.entailment import Entailment
 from pame.sentence_models.meaning import Similarity, words_of
 from pame.sentence_models.trained import ActClassifier, EmpathyScorer
 from support.made_up import WORDS
@@ -32,6 +33,7 @@ def save_all(folder):
         ("acts", transformers.RobertaForSequenceClassification, ["sd", "qy", "qy^d", "fa"]),
         ("names", transformers.RobertaForTokenClassification, ["O"]),
         ("meaning", transformers.RobertaModel, ["a"]),
+        ("entailment", transformers.RobertaForSequenceClassification, ["ENTAILMENT"]),
     ):
         kind(transformers.RobertaConfig(id2label=dict(enumerate(labels)), **sizes)).save_pretrained(
             folder / name
@@ -42,6 +44,7 @@ def save_all(folder):
 
 def options(folder):
     names = {"scorer": "empathy", "classifier": "acts", "name-model": "names", "meaning-model": "meaning"}
+    names["entailment-model"] = "entailment"
     return [f"--{option}={folder / name}" for option, name in names.items()]
 
 
@@ -50,7 +53,17 @@ def act_by_rule(text):
 
 
 def go_by_rule(patch):
-    """Empathy is 1, and a point for each word of feeling. Similarity is the share of words kept."""
+    """Empathy is 1, and a point for each word of feeling. Similarity is the share of words kept.
+
+    A sentence entails another unless it adds `perhaps`.
+    """
+    patch(
+        Entailment,
+        "entails",
+        lambda _, news, olds: [
+            "perhaps" not in words_of(a) - words_of(b) for a, b in zip(news, olds, strict=True)
+        ],
+    )
     patch(EmpathyScorer, "scores", lambda _, texts: [1.0 + len(FEELING.findall(text)) for text in texts])
     patch(
         ActClassifier,

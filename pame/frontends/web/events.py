@@ -18,7 +18,6 @@ from pame.inference.question import known_type
 from pame.inference.responder import Responder
 from pame.io.traits import read_letters
 from pame.rewriting.rewriter import Rewriter
-from pame.sentence_models.trained import NoRaterError
 
 ENDED = "The server no longer has your conversation, so this is a new one."
 WRITING = (
@@ -93,8 +92,7 @@ class Events:
             else:
                 yield gr.skip()  # or Gradio would send the last value again, over a later event's
         except UserError as error:
-            untrained = guard and isinstance(error, NoRaterError)
-            yield self._refusal(error) + views.notice("Until then, untick the guard." * untrained)
+            yield self._refusal(error)
 
     async def cancel(self, session: Session) -> str:
         self.rewrites.cancel(session)

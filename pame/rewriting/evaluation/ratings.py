@@ -14,10 +14,10 @@ from pame.rewriting.evaluation.systems import System
 from pame.sentence_models import defaults
 from pame.sentence_models.bertscore import BertScore
 from pame.sentence_models.bleurt import Bleurt
+from pame.sentence_models.entailment import Entailment
 from pame.sentence_models.perplexity import SentencePerplexity
 from pame.sentence_models.trained import ActClassifier, EmpathyScorer
 
-SKIPPED = "none"
 GEOMETRIC = "perplexity_geometric"  # held as logarithms; a few one-word sentences decide the plain mean
 Loaded = TypeVar("Loaded")
 
@@ -35,6 +35,7 @@ class Models:
     bertscore_layer: int | None = None
     bleurt: str | None = None
     perplexity: str | None = None
+    entailment: str = defaults.METRIC_ENTAILMENT
 
 
 @dataclass
@@ -46,7 +47,7 @@ class Ratings:
 
     def load(self, what: str, names: Sequence[str], make: Callable[[str], Loaded]) -> Loaded | None:
         self.missing[what] = "It was left out."
-        for name in (name for name in names if name.lower() != SKIPPED):
+        for name in (name for name in names if name.lower() != defaults.NO_MODEL):
             try:
                 model = make(name)
             except UserError as error:
@@ -82,6 +83,10 @@ def rate(systems: Sequence[System], models: Models) -> Ratings:
             found = np.array(rater.acts([*sources, *rewrites])).reshape(-1, size)
             ratings.acts, ratings.values["act_accuracy"] = found.tolist(), 100.0 * (found[1:] == found[0])
 
+    def meaning() -> None:
+        if model := ratings.load("Meaning", [models.entailment], Entailment):
+            ratings.values["meaning"] = 100 * grid(model.entails(rewrites, sources * len(systems)))
+
     def bertscore() -> None:
         if model := ratings.load("BERTScore", list(layers), lambda name: BertScore(name, layers[name])):
             ratings.models["BERTScore"] += f", at layer {model.pretrained.model.config.num_hidden_layers}"
@@ -97,7 +102,7 @@ def rate(systems: Sequence[System], models: Models) -> Ratings:
             ratings.values["perplexity"] = grid(model.scores(rewrites))
             ratings.values[GEOMETRIC] = np.log(ratings.values["perplexity"])
 
-    for metric in (empathy, acts, bertscore, bleurt, perplexity):
+    for metric in (empathy, acts, meaning, bertscore, bleurt, perplexity):
         metric()
     pairs = [pair for system in systems for pair in zip(system.rows, system.written, strict=True)]
     ratings.values["delta_length"] = grid([new.count(" ") - row.text.count(" ") for row, new in pairs])
@@ -114,6 +119,6 @@ def _bertscore_layers(models: Models) -> dict[str, int]:
     if name is None:
         return {hub_id: models.bertscore_layer or layer for hub_id, layer in usual.items()}
     known = usual | {hub_id.split("/")[1]: layer for hub_id, layer in usual.items()}
-    if not (layer := models.bertscore_layer or known.get(name, 0)) and name.lower() != SKIPPED:
+    if not (layer := models.bertscore_layer or known.get(name, 0)) and name.lower() != defaults.NO_MODEL:
         raise UserError(f"Say which layer of {name} BERTScore reads, with --bertscore-layer.")
     return {name: layer}

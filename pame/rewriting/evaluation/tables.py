@@ -21,6 +21,7 @@ METRICS = {
     "bertscore": "BERTScore",
     "bleurt": "BLEURT",
     "act_accuracy": "DA-Acc",
+    "meaning": "Meaning",
     "delta_length": "ΔLength",
     "delta_words": "ΔWords",
     "perplexity": "PPL",
