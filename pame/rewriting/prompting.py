@@ -51,7 +51,7 @@ class Prompts:
         return self.fill(name, act if method.explicit else None, examples=shots, source=source)
 
     def history(self, method: Method) -> tuple[tuple[str, str], ...]:
-        """Examples as earlier turns: listed in one prompt, a small model copies the first for every source."""
+        """Examples as earlier turns: if one prompt lists them, a small model always copies the first."""
         lines = _lines(self.fill(ADDITIONS, None)) if method.adds else []
         prompts = [self.fill(method.name, None, source=source) for source in lines[::2]]
         return tuple(zip(prompts, lines[1::2], strict=True))
