@@ -42,7 +42,8 @@ def test_an_unsound_addition_is_left_off(server, answer, reason):
     assert reason in result.reason
 
 
-def test_the_examples_are_earlier_turns_and_can_be_replaced(server):
+def test_the_examples_are_earlier_turns_and_can_be_replaced(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     Path("own").mkdir()
     Path("own/add.txt").write_text("Add to: $source")
     Path("own/add-examples.txt").write_text("\ufeffPay $$5.\r\nSorry.\r\n\r\nNo.\r\nAlas.\r\n")
