@@ -15,30 +15,28 @@ from pame.benchmark.rows import TRAINING_BATCH, Batches, Row, random_batches, ro
 from pame.config import Config
 from pame.data_modules.corpus import Corpus
 from pame.data_modules.selection import scored_replies, training_dialogues
-from pame.encoding.tokenizer import Tokenizer
+from pame.encoding.long_turns import fit_turns
 from pame.encoding.tree import TreeEncoder
 from pame.errors import UserError, curing_out_of_memory
 from pame.io.hub import load_model
 from pame.model.backbones.base import Backbone, Shape
 from pame.model.backbones.gpt2_weights import grow
 from pame.model.backbones.loading import loading_base
-from pame.personality.indicator import Indicator
 from pame.training.hardware import allowing_tf32
 
 SMALLER = "Choose a smaller model.base, or shorten the rows with model.positions."
 
 
 def finetune_plain(
-    corpus: Corpus, config: Config, tokenizer: Tokenizer, shape: Shape
+    corpus: Corpus, config: Config, encoder: TreeEncoder, shape: Shape
 ) -> tuple[Backbone, float]:
     """Its last weights, and the seconds that the steps took."""
     if config.model.random_width:
         raise UserError("--finetune starts from the weights of model.base. Leave model.random_width out.")
-    encoder = TreeEncoder(
-        tokenizer, Indicator.load(), corpus.labels, shape.max_positions, config.model.speakers
-    )
-    dialogues = training_dialogues(corpus, config)["train"]
-    rows = rows_of(encoder.encode(dialogues, lambda d: scored_replies(corpus, d, config.data)), tokenizer)
+    uncut = training_dialogues(corpus, config)["train"]
+    dialogues = fit_turns(encoder, uncut, "The train split", config.data.cut_long_turns)
+    trees = encoder.encode(dialogues, lambda d: scored_replies(corpus, d, config.data))
+    rows = rows_of(trees, encoder.tokenizer)
     batches = _batches(rows, config)
     torch.manual_seed(config.seed)
     with loading_base(config.model.base) as source:

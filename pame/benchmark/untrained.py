@@ -6,16 +6,17 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 import torch
+from tqdm import tqdm
 
 from pame.config import Config
 from pame.data_modules.corpus import Corpus
+from pame.data_modules.loaders import ScoringLoader
 from pame.dialogue import Dialogue
 from pame.distributed.trainer import lone_trainer
-from pame.encoding.batch import collate
 from pame.encoding.chat_tree import ChatHabits
 from pame.encoding.tokenizer import Tokenizer
-from pame.encoding.tree import check_length
 from pame.encoding.windows import cut_windows
+from pame.errors import SMALLER_BATCHES, curing_out_of_memory
 from pame.evaluation.ledger import LabelEntry, ReplyEntry
 from pame.evaluation.tally import Tally
 from pame.inference.answering import Answering
@@ -33,10 +34,8 @@ def plain_losses(
 ) -> list[ReplyEntry]:
     """The base reads one turn a line, and is scored on the very tokens that PAME is."""
     entries, positions = [], generator.shape.max_positions
-    for dialogue in dialogues:
+    for dialogue in tqdm(dialogues, "Scoring", unit="dialogue", disable=None):
         turns, scored = tokenizer.encode_turns(turn.text for turn in dialogue.turns), replies(dialogue)
-        for index, ids in enumerate(turns):
-            check_length(dialogue, index, ids, positions)
         for window in cut_windows([*map(len, turns)], positions):
             ids, spans = [tokenizer.bos], {}
             for index in range(window.start, min(window.stop + 1, len(turns))):
@@ -55,7 +54,7 @@ def templated_tally(
     bundle: Bundle,
     corpus: Corpus,
     config: Config,
-    dialogues: Iterable[Dialogue],
+    dialogues: Sequence[Dialogue],
     replies: Callable[[Dialogue], Collection[int]],
     answers: bool,
 ) -> Tally:
@@ -64,11 +63,12 @@ def templated_tally(
     bundle.network.to(device := lone_trainer("`baseline`", config.trainer).strategy.root_device)
     bundle.habits = ChatHabits(names_speakers=not corpus.one_party_replies)
     without_emotion = replace(config.decode, emotion_threshold=math.inf)
-    for dialogue in dialogues:
-        if trees := bundle.encoder.encode([dialogue], replies):
-            tally.score(answering := Answering(bundle, collate(trees).to(device), without_emotion))
+    loader = ScoringLoader(bundle.encoder.encode(dialogues, replies), config.decode.batch_size)
+    with curing_out_of_memory(SMALLER_BATCHES):
+        for [batch] in tqdm(loader, "Scoring", unit="batch", disable=None):
+            tally.score(answering := Answering(bundle, batch.to(device), without_emotion))
             if answers:
-                tally.replies += zip(answering.batch.branches, answering.replies(config.seed), strict=True)
+                tally.replies += zip(batch.branches, answering.replies(config.seed), strict=True)
     return tally
 
 

@@ -10,6 +10,7 @@ from pame import Responder, UserError
 from pame.dialogue import Dialogue, Turn
 from pame.encoding.long_turns import fit_turns
 from pame.encoding.turn_text import TurnTokenizer
+from pame.evaluation.ledger import Ledger
 from support.files import parse_lines, read_lines
 from support.made_up import lively_bundle, random_dialogues, write_dialogues
 
@@ -55,3 +56,16 @@ def test_the_emotion_encoders_limit_counts_with_the_speakers_name(base):
     assert [*map(len, encoder.turn_tokenizer.encode(fitted))] == [40, 40]
     assert fitted.turns[1] == dialogue.turns[1]
     assert dialogue.turns[0].text.startswith(fitted.turns[0].text)
+
+
+@pytest.mark.parametrize("options", [[], ["--finetune", "trainer.max_steps=1"]])
+def test_a_baseline_is_scored_on_the_turns_as_a_run_has_them(pame, finetune, corpus, base, options):
+    for split in ("train", "test"):
+        write_dialogues(corpus / f"{split}.jsonl", [LONG, *random_dialogues(1, 8)])
+    finetune(CUT, "decode.max_steps=2")
+    pame("evaluate", "run")
+    command = ["baseline", corpus, f"model.base={base}", "--out", "out", *options]
+    assert CUT in pame(*command, fails=True)
+    pame(*command, CUT)
+    ours, theirs = (Ledger.load(Path(name, "test")).replies for name in ("run", "out"))
+    assert [(entry.id, entry.subwords) for entry in theirs] == [(entry.id, entry.subwords) for entry in ours]
