@@ -21,6 +21,10 @@ class UserError(ValueError):
     """A mistake that the user can mend. Its message names the file, line or key, and the cure."""
 
 
+class MissingColumn(UserError):
+    """A file lacks a column or key that was asked for."""
+
+
 class SharedError(UserError):
     """One that every rank raises at the same point, so that none is left waiting for another."""
 

@@ -14,6 +14,7 @@ REMEMBERED = 2**16  # texts; systems share their references, and repeat themselv
 _REWRITES = [
     (re.compile(pattern), written)
     for pattern, written in (
+        ("_comma_", ","),  # as EmpatheticDialogues' own files have it
         (r"(?<=\w) ?' ?(?=(s|t|m|d|re|ve|ll)\b)", "'"),
         (r" (?=n't\b)", ""),
         (r"\b(gon|wan|got) (na|ta)\b", r"\1\2"),

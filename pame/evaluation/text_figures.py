@@ -28,6 +28,8 @@ def caveats(replies: Sequence[SystemReply]) -> list[str]:
         )
     if sum(bool(_OTHER_LETTER.search(reply.reference or "")) for reply in replies) > len(replies) / 2:
         found.append("ROUGE-L reads only a to z and digits, and most references have other letters.")
+    if (cut_off := sum(reply.cut_off for reply in replies)) > len(replies) / 10:
+        found.append(f"{cut_off:,} of {len(replies):,} replies were cut off. Raise decode.max_steps.")
     return found
 
 

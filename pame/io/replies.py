@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pame.errors import UserError
+from pame.errors import MissingColumn, UserError
 from pame.io import json_items
 from pame.io.dialogue_table import TABLES, refuse_workbook
 from pame.io.records import Records, id_in, json_records, table_records, text_in
@@ -19,6 +19,7 @@ EXAMPLE = '{"id": "d1:1", "reply": "Well done!", "reference": "Congratulations!"
 _JSON_OR_HEADER = re.compile(rf'\s*(\[\s*)?{{\s*"|(.*[{SEPARATORS}])?"?reply"?\s*([{SEPARATORS}]|$)', re.I)
 _LABELLED = re.compile(r"\s*[^\W\d]\w*( \w+)? ?:")
 CURE = "If another column or key holds the replies, name it to `pame score` or `report` as --reply-column."
+_NO_REPLY = f'there is no `reply`. Write it like {EXAMPLE}, or "" if empty. {CURE}'
 IDS_NAMED = 5  # in a message
 
 Context = tuple[tuple[str, str], ...]  # each turn's speaker, which may be empty, and text
@@ -37,6 +38,7 @@ class SystemReply:
     personality: str | None = None
     verbatim: str = field(default="", compare=False)  # the text before repair, whose words `evaluate` counts
     has_id: bool = field(default=True, compare=False)  # in the file
+    cut_off: bool = field(default=False, compare=False)  # at the limit on length
 
 
 def read_replies(path: Path, names: Mapping[str, str] | None = None) -> list[SystemReply]:
@@ -44,6 +46,8 @@ def read_replies(path: Path, names: Mapping[str, str] | None = None) -> list[Sys
     rows = list(_rows(path, names or {}))
     if not rows:
         raise UserError(f"{path} has no replies. Write one a line, such as {EXAMPLE}")
+    if not any("reply" in fields for _, fields in rows):
+        raise MissingColumn(f"{rows[0][0]}: {_NO_REPLY}")
     ids = [id_in(where, fields) for where, fields in rows]
     if any(ids) and not all(ids):
         raise UserError(f"{rows[ids.index('')][0]}: there is no id, though other replies have one. Add it.")
@@ -75,14 +79,17 @@ def _rows(path: Path, names: Mapping[str, str]) -> Records:
     if suffix != ".txt":
         raise UserError(f"{path}: name it .jsonl, .parquet, .csv, .tsv or .txt, to say what it holds.")
     if names:
-        raise UserError(f"{path} is plain text, with no columns. Leave out --{min(names)}-column.")
+        raise MissingColumn(f"{path} is plain text, with no columns. Leave out --{min(names)}-column.")
     return _lines(path)
 
 
 def _renamed(records: Records, names: Mapping[str, str]) -> Records:
-    for where, fields in records:
-        if missing := [key for key in names if names[key] not in fields]:
-            raise UserError(f"{where}: there is no `{names[missing[0]]}`, which --{missing[0]}-column names.")
+    rows = list(records)
+    absent = [key for key in names if not any(names[key] in fields for _, fields in rows)]
+    for where, fields in rows:
+        if missing := absent or [key for key in names if names[key] not in fields]:
+            fault = MissingColumn if absent else UserError
+            raise fault(f"{where}: there is no `{names[missing[0]]}`, which --{missing[0]}-column names.")
         others = {key: value for key, value in fields.items() if key not in names.values()}
         yield where, others | {key: fields[name] for key, name in names.items()}
 
@@ -107,7 +114,7 @@ def _lines(path: Path) -> Records:
 
 def _reply(where: str, id: str, fields: Mapping[str, Any], has_id: bool) -> SystemReply:
     if fields.get("reply") is None:
-        raise UserError(f'{where}: there is no `reply`. Write it like {EXAMPLE}, or "" if empty. {CURE}')
+        raise UserError(f"{where}: {_NO_REPLY}")
     text, reference, emotion, personality = (
         text_in(where, key, fields.get(key)) for key in ("reply", "reference", "emotion", "personality")
     )
@@ -121,6 +128,7 @@ def _reply(where: str, id: str, fields: Mapping[str, Any], has_id: bool) -> Syst
         personality.upper() or None,
         str(fields["reply"]),
         has_id,
+        fields.get("cut_off") is True,
     )
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pame.errors import UserError
+from pame.errors import MissingColumn, UserError
 from pame.io.text import read_text
 
 SEPARATORS = ",;\t|"
@@ -209,4 +209,4 @@ def _find_header(
         if found:
             return max(found, key=lambda candidate: len(candidate[2]))
     needs = f"The header needs {', '.join(columns)}. {cure}".strip()
-    raise UserError(f"{path}: no column {', '.join(fewest_missing)}. {needs}")
+    raise MissingColumn(f"{path}: no column {', '.join(fewest_missing)}. {needs}")

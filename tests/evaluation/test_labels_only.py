@@ -63,7 +63,7 @@ def test_labels_alone_are_scored_compared_and_shuffled(pame, base, raters, turns
             assert value == pytest.approx(other[key] - plain[key], abs=0.006)
             assert low < value < high < 0
     assert "pulse has a measurable cost in emotion accuracy and weighted F1" in page.text
-    assert page.text.count("A baseline predicts no emotion") == 1
+    assert page.text.count("are the majority class's") == 1
     labels = Ledger.load(Path("run/test")).labels
     expected = precision_recall_fscore_support(
         [entry.label for entry in labels], [entry.predicted for entry in labels], zero_division=0

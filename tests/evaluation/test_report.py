@@ -56,7 +56,7 @@ def test_a_trained_run_its_control_and_the_baseline_give_the_figures_that_they_p
     [command] = re.findall("To tell, run this: pame (.*)", report("run").text)
     pame(*shlex.split(command))  # it has to repeat decode.max_steps
     assert "run, personality" in report("run").tables[1]
-    assert "its intervals are too narrow" in page.text
+    assert "the intervals are too narrow" in page.text
 
 
 def test_results_by_type_and_confusions(report):
@@ -120,12 +120,32 @@ def test_runs_on_other_items_are_flagged_and_tested_only_on_the_replies_they_sha
     evaluated("fewer/test", dialogues=39)
     evaluated("tokens/test", tokenizer=1)
     page = report("a", "fewer", "tokens")
-    assert [*page.tables[0]] == ["a", "fewer †", "tokens †"]
+    marked = {name: [key for key in row if "†" in row[key]] for name, row in page.tables[0].items()}
+    assert (marked["a"], marked["tokens"]) == ([], ["PPL", "PPL by reply"])
+    assert {"PPL by word", "Accuracy"} <= {*marked["fewer"]}
+    assert "Compare ppl_word instead" in page.text
     assert {page.tables[1]["fewer"][column] for column in ("PPL by word", "Accuracy")} == {"other items"}
     assert page.tables[1]["fewer"]["Dist-2"] == "0.00 [0.00, 0.00] p=1.000"
     assert page.tables[1]["tokens"]["PPL"] == "other items"
     assert "p<0.001" in page.tables[1]["tokens"]["PPL by word"]
     assert "78 ids in common, of 78 and 80" in page.text
+
+
+@pytest.mark.parametrize("names", [("a", "b"), ("b", "a")])
+def test_a_figure_that_does_not_compare_leaves_the_others_in_the_race(pame, names):
+    evaluated("a/test", said="red red red")
+    evaluated("b/test", tokenizer=1)
+    lines = pame("report", *names, "--compact", "--columns", "ppl,ppl_word,dist2").splitlines()
+    a, b = (next(line for line in lines if line.startswith(f"| {name} |")).split("|")[2:5] for name in "ab")
+    assert [["**" in cell for cell in row] for row in (a, b)] == [[False, True, False], [False, False, True]]
+
+
+def test_the_reference_may_be_given_by_the_name_that_is_shown(report):
+    evaluated("runs/a/test")
+    evaluated("runs/b/test")
+    assert "Change from b" in report("runs/a", "runs/b", "--reference", "b").text
+    evaluated("b/test")
+    assert len(report("runs/b", "--reference", "b").tables[0]) == 2  # a path goes first
 
 
 def test_a_run_without_a_ledger_shows_what_it_has(report):

@@ -69,6 +69,29 @@ def test_a_misspelt_column_is_not_passed_over(pame, rows):
     assert "no `generatd`" in pame("report", "run", "a.jsonl", "--reply-column", "generatd", fails=True)
 
 
+def test_a_file_may_have_only_some_of_the_named_columns(pame, report, rows):
+    write_peer("a.csv", rows)
+    write_lines("b.jsonl", [{"id": row["id"], "generated": row["reply"]} for row in rows])
+    columns = ["--reply-column", "generated", "--reference-column", "true"]
+    assert report("run", "a.csv", "b.jsonl", *columns).tables[1]["b.jsonl"]["Dist-2"] == SAME
+    for lines, fault in (
+        ([{"generated": "a", "true": "b"}, {"generated": "a"}], "line 2: there is no `true`"),
+        ([{"generated": "a", "reply": "b"}, {"reply": "b"}], "line 2: there is no `generated`"),
+        ([{"generated": "a"}, {"generated": None}], "line 2: there is no `reply`"),
+    ):
+        write_lines("b.jsonl", lines)
+        assert fault in pame("report", "run", "a.csv", "b.jsonl", *columns, fails=True)
+
+
+def test_an_id_is_held_against_its_context_or_reference(report, rows):
+    for context, is_doubted in (("Earlier.\nA: hi !\nlistener:", False), ("Goodbye.", True)):
+        write_lines("a.jsonl", [{"id": row["id"], "reply": "Oh.", "context": context} for row in rows])
+        assert ("misaligned: 24 of its replies" in report("run", "a.jsonl").text) == is_doubted
+    raw = [row | {"reference": row["reference"].replace(" ", "_comma_ ")} for row in rows[1:]]
+    write_lines("a.jsonl", [rows[0] | {"reference": "Other words."}, *raw])
+    assert "It has 1 of those ids, but with another reference" in report("run", "a.jsonl").text
+
+
 def test_lines_without_ids_are_not_paired_once_one_is_missing(report, rows):
     for name, part in (("all.txt", rows), ("again.txt", rows), ("short.txt", rows[1:])):
         Path(name).write_text("".join(row["reply"] + "\n" for row in part))

@@ -128,7 +128,10 @@ def test_a_released_evaluation_is_reported_as_a_new_one_is(pame):
     new = pame("report", "unfinished")
     assert "unchecked" not in new
     [note] = [line for line in released.splitlines(keepends=True) if "unfinished/test are unchecked" in line]
-    assert released.replace(note, "") == new
+    # Released replies do not say whether they were cut off.
+    cut_off = "- unfinished: 6 of 6 replies were cut off. Raise decode.max_steps.\n"
+    assert cut_off in new
+    assert released.replace(note, "") == new.replace(cut_off, "")
 
 
 @only(2)

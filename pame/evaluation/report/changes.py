@@ -6,10 +6,12 @@ import numpy as np
 from scipy import stats
 
 from pame.evaluation.report.cells import LEVEL, change_cell
-from pame.evaluation.report.figures import headings
+from pame.evaluation.report.figures import headings, of_emotion
 from pame.evaluation.report.resampling import Estimate, change
 from pame.evaluation.report.rows import Row
 from pame.evaluation.report.table import Cell, Table
+
+BY_SUBWORD = ("ppl", "ppl_reply")
 
 
 def changes_table(rows: Sequence[Row], reference: Row, keys: Sequence[str]) -> Table:
@@ -51,11 +53,13 @@ def why_apart(row: Row, other: Row, key: str) -> str:
     if (own := row.measures(key)) and (theirs := other.measures(key)):
         if own[0].pairs_with(theirs[0]):
             return ""
+        if key in BY_SUBWORD and not why_apart(row, other, "ppl_word"):
+            return f"It has the replies in other subwords than {other.name}. Compare ppl_word instead."
         ids, their_ids = own[0].items.keys(), theirs[0].items.keys()
         how = f"{len(ids & their_ids):,} ids in common, of {len(ids):,} and {len(their_ids):,}"
-        how = "the same ids, but other words, labels or subwords" if ids == their_ids else how
+        how = "the same ids, but other words or labels" if ids == their_ids else how
         return f"It was scored on other items than {other.name} ({how}), so their figures do not compare."
-    what = "labels" if key.startswith("emotion") else "replies"
+    what = "labels" if of_emotion([key]) else "replies"
     count, wanted = (side.seeds[0].scored[what] for side in (row, other))
     if count and wanted and count != wanted:
         return f"It has {count:,} {what} and {other.name} {wanted:,}, so their figures do not compare."

@@ -16,7 +16,7 @@ _KEYS = {
     fold_name(name): key
     for key, figure in FIGURES.items()
     for name in (key, figure.title, figure.heading, figure.title.replace("-", ""))
-}
+} | {"bert_score": "bertscore"}
 # Not 1,234, which could have either kind of comma.
 _NUMBER = r"(-?(?:\d+(?:\.\d+|,\d{1,2}|,\d{4,})?|0,\d+|\.\d+)(?:[eE][-+]?\d+)?)\s*%?"
 _FIGURE = re.compile(rf"{_NUMBER}(?:\s*(?:±|\+/?-)\s*{_NUMBER})?", re.ASCII)

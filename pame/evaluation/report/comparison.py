@@ -1,6 +1,7 @@
 """The table of figures, and the tables that test them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from pame.evaluation.report.cells import value_cell
 from pame.evaluation.report.changes import changes_table, why_apart
 from pame.evaluation.report.cited import Cited
 from pame.evaluation.report.controls import controls_table
-from pame.evaluation.report.figures import FIGURES, USUAL, headings
+from pame.evaluation.report.figures import FIGURES, USUAL, headings, of_emotion
 from pame.evaluation.report.resampling import FEWEST_DIALOGUES, estimate
 from pame.evaluation.report.rows import Row
 from pame.evaluation.report.table import Cell, Table
@@ -29,27 +30,24 @@ def compare(
     wanted = columns or [key for key in FIGURES if key in USUAL or key in quoted]
     keys = [key for key in wanted if key in quoted or any(row.values(key) for row in rows)]
     ordered = [reference, *(row for row in rows if row is not reference)]
-    apart = {row.name: note for at, row in enumerate(ordered) if (note := _apart(row, ordered[:at], keys))}
+    apart = {row.name: _apart(row, ordered[:at], keys) for at, row in enumerate(ordered)}
     notes = [f"No row has {FIGURES[key].title}." for key in columns or () if key not in keys]
-    notes += [f"{name} †: {note}" for name, note in apart.items()]
+    notes += [note for name, reasons in apart.items() for note in _apart_notes(name, reasons)]
     notes += _row_notes(rows)
 
     extras = _counts(rows, keys) | ({} if columns or compact else _minutes(rows))
-    best = {key: _best([row for row in rows if row.name not in apart], key) for key in keys}
-    lines = [
-        [
-            _name(row, row.name in apart),
-            *(_compact(row, key, best[key]) if compact else _figure(row, key) for key in keys),
-            *(cells[place] for cells in extras.values()),
-        ]
-        for place, row in enumerate(rows)
-    ]
+    best = {key: _best([row for row in rows if key not in apart[row.name]], key) for key in keys}
+    lines = []
+    for place, row in enumerate(rows):
+        cells = {key: _compact(row, key, best[key]) if compact else _figure(row, key) for key in keys}
+        counts = (column[place] for column in extras.values())
+        lines.append([*_marked(row, cells, apart[row.name]), *counts])
     for paper in cited:
         figures = (Cell(paper.figures.get(key, "")) for key in keys)
         lines.append([Cell(f"{paper.system} ‡", (paper.source,)), *figures, *[Cell()] * len(extras)])
     table = Table(
         f"Figures on the {split} split",
-        _caption(rows, compact, bool(apart), bool(cited)),
+        _caption(rows, keys, compact, any(apart.values()), bool(cited)),
         ["Run", *headings(keys), *extras],
         lines,
         glossary={FIGURES[key].title: FIGURES[key].explanation for key in keys},
@@ -58,13 +56,33 @@ def compare(
     return [table for table in tables if table.rows], notes
 
 
-def _apart(row: Row, earlier: Sequence[Row], keys: Sequence[str]) -> str:
-    """Each figure is held against the first row that has it."""
+def _apart(row: Row, earlier: Sequence[Row], keys: Sequence[str]) -> dict[str, str]:
+    """The figures that do not compare, and why. Each is held against the first row that has it."""
+    reasons = {}
     for key in (key for key in keys if row.values(key)):
         other = next((other for other in earlier if other.values(key)), None)
         if other and (reason := why_apart(row, other, key)):
-            return reason
-    return ""
+            reasons[key] = reason
+    return reasons
+
+
+def _apart_notes(name: str, reasons: Mapping[str, str]) -> list[str]:
+    titles: dict[str, list[str]] = {}
+    for key, reason in reasons.items():
+        titles.setdefault(reason, []).append(FIGURES[key].title)
+    return [f"{name} † ({', '.join(titles[reason])}): {reason}" for reason in titles]
+
+
+def _marked(row: Row, cells: Mapping[str, Cell], apart: Collection[str]) -> list[Cell]:
+    """Its name and figures. The name takes the mark if none of them compares."""
+    name = Cell(row.name, (f"{len(row.seeds)} seeds",) if len(row.seeds) > 1 else ())
+    if apart and all(key in apart for key, cell in cells.items() if cell.text):
+        return [_with_mark(name), *cells.values()]
+    return [name, *(_with_mark(cell) if key in apart else cell for key, cell in cells.items())]
+
+
+def _with_mark(cell: Cell) -> Cell:
+    return replace(cell, text=f"{cell.text} †")
 
 
 def _row_notes(rows: Sequence[Row]) -> list[str]:
@@ -80,10 +98,13 @@ def _few_dialogues(row: Row) -> list[str]:
     count = min((len(measure.parts) for measure in row.seeds[0].measures.values()), default=FEW_DIALOGUES)
     if count < FEWEST_DIALOGUES:
         return [f"An interval or a test needs {FEWEST_DIALOGUES} dialogues, and it has {count}."]
-    return [f"With only {count} dialogues, its intervals are too narrow."] if count < FEW_DIALOGUES else []
+    return [f"With only {count} dialogues, the intervals are too narrow."] if count < FEW_DIALOGUES else []
 
 
-def _caption(rows: Sequence[Row], compact: bool, any_apart: bool, any_cited: bool) -> str:
+def _caption(
+    rows: Sequence[Row], keys: Sequence[str], compact: bool, any_apart: bool, any_cited: bool
+) -> str:
+    baselines = [row.name for row in rows if row.seeds[0].is_majority_class and of_emotion(keys)]
     sentences = {
         "↑ Higher is better, ↓ lower is better.": True,
         "Bold is the best system measured here, whether or not its lead is significant.": compact,
@@ -92,23 +113,18 @@ def _caption(rows: Sequence[Row], compact: bool, any_apart: bool, any_cited: boo
         "Replies are those that the rows share. Perplexity and emotion are over all of a run's turns.": any(
             len(row.replies) < row.seeds[0].scored["replies"] for row in rows if row.replies and row.runs
         ),
+        f"The emotion figures of {', '.join(baselines)} are the majority class's.": baselines,
         "† Scored on other items, so not comparable.": any_apart,
         "‡ Cited, not measured here: its data and definitions may differ.": any_cited,
     }
     return " ".join(sentence for sentence, applies in sentences.items() if applies)
 
 
-def _name(row: Row, is_apart: bool) -> Cell:
-    return Cell(row.name + " †" * is_apart, (f"{len(row.seeds)} seeds",) if len(row.seeds) > 1 else ())
-
-
 def _counts(rows: Sequence[Row], keys: Sequence[str]) -> dict[str, list[Cell]]:
     """Of what each row was scored on. A model may have only labels, and a file has only replies."""
     counts = {
         "Replies": [len(row.replies) or row.seeds[0].scored["replies"] for row in rows],
-        "Labels": [
-            row.seeds[0].scored["labels"] for row in rows if any(k.startswith("emotion") for k in keys)
-        ],
+        "Labels": [row.seeds[0].scored["labels"] for row in rows if of_emotion(keys)],
     }
     return {
         what: [Cell(f"{n:,}" if n else "") for n in found] for what, found in counts.items() if any(found)

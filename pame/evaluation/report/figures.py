@@ -89,6 +89,11 @@ def headings(keys: Sequence[str]) -> list[str]:
     return [FIGURES[key].heading for key in keys]
 
 
+def of_emotion(keys: Sequence[str]) -> bool:
+    """Whether any of these figures is scored on labels, and not on replies."""
+    return any(key.startswith("emotion") for key in keys)
+
+
 def chosen_columns(names: str) -> list[str]:
     """`names` are keys or titles, parted by commas."""
     known = {_folded(name): key for key, figure in FIGURES.items() for name in (key, figure.title)}

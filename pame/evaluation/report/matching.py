@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from pame.evaluation.normalising import wording
-from pame.io.replies import SystemReply
+from pame.io.replies import Context, SystemReply
 
 Matches = dict[str, str]  # a reply's own id -> the other system's
+OPENING = 20  # letters, by which a turn is known
 
 
 def by_id(own: Sequence[SystemReply], other: Sequence[SystemReply]) -> Matches:
@@ -19,6 +20,17 @@ def by_id(own: Sequence[SystemReply], other: Sequence[SystemReply]) -> Matches:
         for reply in own
         if reply.id in theirs and len({wording(reply.reference), theirs[reply.id]} - {None}) <= 1
     }
+
+
+def contexts_agree(one: SystemReply, other: SystemReply) -> bool:
+    """Loosely, as a file may cut its turns short, or hold a whole prompt."""
+
+    def holds(whole: Context, part: Context) -> bool:
+        opening = (wording(part[-1][1]) or "")[:OPENING]
+        return opening in (wording(" ".join(text for _, text in whole)) or "")
+
+    first, second = one.context, other.context
+    return not (first and second) or holds(first, second) or holds(second, first)
 
 
 def by_reference(own: Sequence[SystemReply], other: Sequence[SystemReply]) -> Matches:

@@ -2,12 +2,13 @@
 
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from pathlib import Path
 
 from pame.dialogue import SPLITS
-from pame.errors import UserError, suggest
+from pame.errors import MissingColumn, UserError, suggest
 from pame.evaluation.origin import METRICS, PRECISION, UNRECORDED, Origin
 from pame.evaluation.report.evaluation import Evaluation, read_numbers
 from pame.evaluation.report.resampling import Measure
@@ -63,13 +64,13 @@ def read_rows(
         if os.path.realpath(path) in given:
             raise UserError(f"{path} is given twice. Name each run once.")
         given[os.path.realpath(path)] = name, path
-    wanted = next(
-        (pair for pair in given.values() if pair[0] == reference), _named(reference or arguments[0])
-    )
+    by_name = dict(zip(_names(given.values()), given.values(), strict=True))
+    wanted = _named(reference or arguments[0])
+    if (named := by_name.get(reference or "")) and (named[0] or not wanted[1].exists()):
+        wanted = named  # a path goes before a name that the user did not choose
     if (chosen := os.path.realpath(wanted[1])) not in given:
         given = {chosen: wanted} | given
-    paths = [path for _, path in given.values()]
-    names = [name or end for (name, _), end in zip(given.values(), _names(paths), strict=True)]
+    paths, names = [path for _, path in given.values()], _names(given.values())
     if twice := [name for name in names if names.count(name) > 1]:
         raise UserError(f"Two rows are named {twice[0]}. Give each its own name, as NAME=PATH.")
     files = _read_files([path for path in paths if path.exists() and not path.is_dir()], columns)
@@ -88,37 +89,39 @@ def _named(argument: str) -> tuple[str, Path]:
 
 
 def _read_files(paths: Sequence[Path], columns: Mapping[str, str]) -> dict[Path, Row]:
-    """Beside a file with the `columns`, another may have PAME's own."""
-    rows, faults = {}, []
+    """A file may lack some of the `columns`, but one that every file lacks is misspelt."""
+    rows, unused = {}, set(columns)
     for path in paths:
-        try:
-            replies, notes = read_replies(path, columns), []
-        except UserError as error:
-            if not columns:
-                raise
-            faults.append(error)
-            try:
-                replies, notes = (
-                    read_replies(path),
-                    ["It lacks the named columns, and is read by PAME's own."],
-                )
-            except UserError:
-                raise error from None
-        rows[path] = Row("", [Evaluation(path, replies=replies)], notes=notes)
-    if faults and len(faults) == len(paths):
-        raise faults[0]
+        replies, used = _read_file(path, columns)
+        lacking = ", ".join(columns[field] for field in columns if field not in used)
+        notes = [f"It has no column {lacking}, and is read by PAME's own names."] if lacking else []
+        rows[path], unused = Row("", [Evaluation(path, replies=replies)], notes=notes), unused - {*used}
+    if paths and unused:
+        read_replies(paths[0], columns)  # which names what is missing
     return rows
 
 
-def _names(paths: Sequence[Path]) -> list[str]:
-    """The shortest end of each path that tells it from the others."""
-    parts = [Path(os.path.normpath(path.absolute())).parts for path in paths]
+def _read_file(path: Path, columns: Mapping[str, str]) -> tuple[list[SystemReply], Collection[str]]:
+    """By as many of the `columns` as it has, and the fields of those."""
+    faults = []
+    for count in range(len(columns), -1, -1):
+        for fields in combinations(columns, count):
+            try:
+                return read_replies(path, {field: columns[field] for field in fields}), fields
+            except MissingColumn as error:
+                faults.append(error)
+    raise faults[0]
+
+
+def _names(given: Collection[tuple[str, Path]]) -> list[str]:
+    """Each one's own, or else the shortest end of its path that tells it from the others."""
+    parts = [Path(os.path.normpath(path.absolute())).parts for _, path in given]
 
     def name(own: tuple[str, ...]) -> str:
         ends = (own[-length:] for length in range(1, len(own) + 1))
         return "/".join(next((e for e in ends if sum(p[-len(e) :] == e for p in parts) == 1), own))
 
-    return [name(own) for own in parts]
+    return [chosen or name(own) for (chosen, _), own in zip(given, parts, strict=True)]
 
 
 def _row(name: str, path: Path, split: str) -> Row:
@@ -150,8 +153,6 @@ def _row(name: str, path: Path, split: str) -> Row:
             f"The figures in {', '.join(map(str, unchecked))} are unchecked. {UNRECORDED} To be sure, "
             "evaluate again."
         )
-    if row.seeds[0].is_majority_class:
-        row.notes.append("A baseline predicts no emotion. Its emotion figures are the majority class's.")
     return row
 
 

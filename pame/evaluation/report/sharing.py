@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pame.errors import UserError
 from pame.evaluation.metrics import place_of
 from pame.evaluation.report.evaluation import Evaluation
-from pame.evaluation.report.matching import Matches, by_id, by_reference
+from pame.evaluation.report.matching import Matches, by_id, by_reference, contexts_agree
 from pame.evaluation.report.rows import Row
 from pame.io.replies import SystemReply, some_ids
 
@@ -100,7 +100,7 @@ def _share(members: Sequence[_Member], shared: set[str]) -> list[str]:
                 turns[turn.id] = replace(turn, reference=reference, context=context)
     most, ids = max(len(member.row.replies) for member in members), [reply.id for reply in first.replies]
     for member in members:
-        member.row.notes += _account(member, first.name, ids)
+        member.row.notes += _account(member, first.name, ids) + _doubts(member, turns)
         member.row.seeds = [
             _on_turns(seed, member.matches, turns, first.seeds[0].turns) for seed in member.row.seeds
         ]
@@ -117,7 +117,18 @@ def _account(member: _Member, first: str, ids: Sequence[str]) -> list[str]:
         said.append(f"It is matched to {first} by {member.how}, and takes any references from there.")
     if lacking := [id for id in ids if id not in found]:
         said.append(f"It has no match for {len(lacking):,} of the turns of {first}: {some_ids(lacking)}.")
+    if member.how == "id" and (unlike := {reply.id for reply in member.row.replies}.intersection(lacking)):
+        said.append(f"It has {len(unlike):,} of those ids, but with another reference.")
     return [" ".join(said)] if said else []
+
+
+def _doubts(member: _Member, turns: Mapping[str, SystemReply]) -> list[str]:
+    """Where no reference vouches for an id, its context may speak against it."""
+    pairs = ((reply, turns.get(member.matches.get(reply.id, ""))) for reply in member.row.replies)
+    ids = [own.id for own, turn in pairs if turn and not own.reference and not contexts_agree(own, turn)]
+    if not ids:
+        return []
+    return [f"It may be misaligned: {len(ids):,} of its replies have another context, {some_ids(ids)}."]
 
 
 def _on_turns(

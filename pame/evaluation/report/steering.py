@@ -18,7 +18,8 @@ def steering_tables(rows: Sequence[Row]) -> tuple[list[Table], list[str]]:
     """And the notes on them."""
     tables: list[Table] = []
     notes = []
-    for row, seed in ((one, seed) for one in rows for seed in one.seeds if (seed.path / FILE).is_file()):
+    steered = [(row, seed) for row in rows if row.runs for seed in row.seeds if (seed.path / FILE).is_file()]
+    for row, seed in steered:
         path, run = seed.path / FILE, seed.path.parent
         name, origin = row.name if len(row.seeds) == 1 else f"{row.name}, {run.name}", Origin.of(path)
         if origin.is_stale(run) or Origin(origin.weights).conflicts(seed.origin):

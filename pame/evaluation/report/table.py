@@ -70,20 +70,22 @@ def _markdown_cell(cell: Cell) -> str:
 
 def to_latex(tables: Sequence[Table], notes: Sequence[str]) -> str:
     lines = [r"% Needs \usepackage{booktabs,graphicx}", *(f"% {' '.join(note.split())}" for note in notes)]
-    for table in tables:
+    for number, table in enumerate(tables, start=1):
         caption = " ".join([f"{table.title}.", table.caption, *table.findings])
+        aligned = "l" + "r" * (len(table.header) - 1)
         lines += [
             "",
             *(f"% {name}: {meaning}" for name, meaning in table.glossary.items()),
             r"\begin{table*}",
             r"\centering",
             rf"\caption{{{_latex(caption)}}}",
+            rf"\label{{tab:pame-{number}}}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
+            rf"\begin{{tabular}}{{{aligned}}}",
             r"\toprule",
             " & ".join(map(_latex, table.header)) + r" \\",
             r"\midrule",
-            *(" & ".join(map(_latex_cell, row)) + r" \\" for row in table.rows),
+            *(" & ".join(map(_latex_cell, row, aligned)) + r" \\" for row in table.rows),
             r"\bottomrule",
             r"\end{tabular}}",
             r"\end{table*}",
@@ -96,9 +98,9 @@ def _latex(text: str) -> str:
     return re.sub(r"(?<![\w-])-(?=\d)", "$-$", re.sub(r"^\(", "{(}", escaped))  # booktabs reads a leading (
 
 
-def _latex_cell(cell: Cell) -> str:
+def _latex_cell(cell: Cell, aligned: str) -> str:
     text = rf"\textbf{{{_latex(cell.text)}}}" if cell.strong else _latex(cell.text)
     if not cell.details:
         return text
     lines = [text, *(rf"\scriptsize {_latex(detail)}" for detail in cell.details)]
-    return r"\begin{tabular}[t]{@{}r@{}}" + r" \\ ".join(lines) + r"\end{tabular}"
+    return rf"\begin{{tabular}}[t]{{@{{}}{aligned}@{{}}}}" + r" \\ ".join(lines) + r"\end{tabular}"

@@ -11,7 +11,7 @@ from pame.evaluation.report.breakdowns import emotion_tables
 from pame.evaluation.report.cited import read_cited
 from pame.evaluation.report.comparison import compare
 from pame.evaluation.report.controls import personality_findings
-from pame.evaluation.report.figures import chosen_columns
+from pame.evaluation.report.figures import chosen_columns, of_emotion
 from pame.evaluation.report.ratings import Raters, rate
 from pame.evaluation.report.rows import Row, read_rows
 from pame.evaluation.report.sharing import human_row, share_replies
@@ -62,7 +62,7 @@ def write_report(arguments: Sequence[str], options: Options, out: Path) -> str:
     steering, steering_notes = steering_tables(rows)
     notes += table_notes + steering_notes
     tables += steering
-    if columns is None or any(key.startswith("emotion") for key in columns):
+    if columns is None or of_emotion(columns):
         tables += [table for row in rows if row.measures("emotion_accuracy") for table in emotion_tables(row)]
     tables, personality = [table for table in tables if table.rows], personality_findings(rows)
     page = to_html(rows, reference, tables, notes, personality)
