@@ -353,6 +353,45 @@ def test_a_conversation_goes_on_after_the_network_was_lost(tab, server, responde
     expect(tab.replies.nth(1)).to_have_js_property("textContent", conversation.say("we run").text)
 
 
+def test_a_conversation_that_the_server_has_lost_is_said_to_be(tab, server):
+    with tab.page.expect_request(lambda request: "red cat" in (request.post_data or "")) as sent:
+        tab.say("red cat")
+    expect(tab.replies).to_have_count(1)
+    other, key = visitor(server), sent.value.post_data_json["data"][-2]
+    other.predict({"text": "no", "files": []}, key=key, api_name="/steer")
+    other.predict(api_name="/restart")  # leaves the server as a restart would
+    tab.say("we run")
+    expect(tab.notice).to_contain_text("no longer has your conversation")
+    expect(tab.messages).to_have_text(["we run"])
+
+
+def test_a_copied_tab_and_one_cleared_offline_begin_anew(tab):
+    tab.say("red cat")
+    expect(tab.find(".controls")).to_have_count(1)
+    tab.say("we run")
+    expect(tab.replies).to_have_count(2)
+    with tab.page.expect_event("load"):
+        tab.page.route("**/gradio_api/queue/*", lambda route: route.abort("internetdisconnected"))
+        with tab.page.expect_event("requestfailed", lambda request: "/queue/" in request.url):
+            tab.click("New conversation")
+        tab.page.unroute("**/gradio_api/queue/*")
+    tab.say("far home")
+    expect(tab.messages).to_have_text(["far home"])
+    assert tab.page.evaluate("sessionStorage.pame") is None  # all that a copy is given
+
+
+def test_a_second_comparison_is_not_dropped(tab, server):
+    tab.say("red cat")
+    expect(tab.replies).to_have_count(1)
+    with replies_stalled(server):
+        tab.say("we run")  # which the comparisons wait behind
+        tab.open("Compare types")
+        tab.click("Compare")
+        tab.page.get_by_label("INTP").check()
+        tab.click("Compare")
+    expect(tab.find("#comparison")).to_contain_text("INTP")
+
+
 @pytest.mark.slow
 def test_a_reload_during_a_reply_loses_and_repeats_nothing(tab, server):
     with replies_stalled(server):
@@ -400,13 +439,14 @@ def test_a_rewrite_that_hangs_holds_up_nobody_and_can_be_cancelled(tab, server, 
     expect(tab.find("#cancel")).to_be_hidden()
 
 
-def test_a_second_click_gets_the_new_texts_rewrite(tab, chat_model):
+def test_a_second_click_gets_the_new_texts_rewrite(tab, server, chat_model):
     tab.open("Rewrite")
     tab.rewrite("Take 1 mg.")
     expect(tab.rewritten).to_contain_text("Writing")
     tab.rewrite("Take 10 mg.")
     expect(tab.rewritten.locator(".reply")).to_have_text("Sadly, Take 10 mg.")
     chat_model.answer_now.set()
+    assert "Sadly, Take 1 mg." in visitor(server).predict("Take 1 mg.", False, api_name="/rewrite")
     tab.open("Chat")
     tab.say("red")  # time for the first to come
     expect(tab.replies).to_have_count(1)
@@ -427,7 +467,7 @@ def test_refusals_and_echoes_are_named_with_advice_that_serve_can_follow(tab, pa
         tab.rewrite(text)
         expect(tab.rewritten.locator("q")).to_have_text(text)
         expect(tab.rewritten.locator(".reply")).to_have_text(shown)
-        expect(tab.rewritten.locator(".notice")).to_contain_text([notice] if notice else [])
+        expect(tab.rewritten.locator(".notice")).to_have_text([re.compile(notice)] if notice else [])
         advice |= {*re.findall(r"--[\w-]+", tab.rewritten.inner_text())}
     assert (
         advice == {"--rewrite-model", "--max-tokens"} <= {*re.findall(r"--[\w-]+", pame("serve", "--help"))}

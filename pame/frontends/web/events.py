@@ -33,9 +33,7 @@ class Events:
         self.handlers, self.rewrites, self.visits = Handlers(responder), Rewrites(rewriter), Visits()
 
     def resume(self, session: Session, key: str, receipt: str) -> Generator[Update, None, None]:
-        session.key = key
-        visit = self.visits.of(session, anew=self.visits.of(session).is_ending)
-        yield self._whole(visit, views.notice(ENDED if receipt and not visit.receipt else ""))
+        yield self._whole(*self._rejoin(session, key, receipt))
 
     def send(
         self,
@@ -45,8 +43,10 @@ class Events:
         intent: str | None = CHOOSE,
         persona: str | None = MIRROR,
         replier: str | None = "",
+        key: str = "",
+        receipt: str = "",
     ) -> Generator[Update, None, None]:
-        page, visit = self.layout, self.visits.of(session)
+        page, (visit, ended) = self.layout, self._rejoin(session, key, receipt)
         notes: set[str] = set()
         text, files = (sent["text"] or "", [*map(Path, sent["files"])]) if sent else ("", [])
         try:
@@ -63,7 +63,8 @@ class Events:
             yield {
                 page.transcript: views.transcript(first := next(transcripts)),
                 page.perception: views.perception(first[-1]),
-                page.notice: "".join(views.notice(note[0].upper() + note[1:]) for note in sorted(notes)),
+                page.notice: ended
+                + "".join(views.notice(note[0].upper() + note[1:]) for note in sorted(notes)),
                 page.comparison: "",
             }
             for exchanges in transcripts:
@@ -71,7 +72,8 @@ class Events:
                     return
                 yield {page.transcript: views.transcript(exchanges), page.receipt: visit.receipt}
         except UserError as error:
-            yield {page.transcript: views.transcript(visit.exchanges), page.notice: self._refusal(error)}
+            notice = ended + self._refusal(error)
+            yield {page.transcript: views.transcript(visit.exchanges), page.notice: notice}
 
     def compare(self, session: Session, chosen: list[str]) -> Generator[str, None, None]:
         visit = self.visits.of(session)
@@ -105,6 +107,12 @@ class Events:
 
     def restart(self, session: Session) -> Update:
         return self._whole(self.visits.of(session, anew=True), "")
+
+    def _rejoin(self, session: Session, key: str, receipt: str) -> tuple[Visit, str]:
+        """The visit that a tab names, and a notice if the exchanges that it shows are gone."""
+        session.key = key or session.key
+        visit = self.visits.of(session)
+        return visit, views.notice(ENDED if receipt and not visit.receipt else "")
 
     def _whole(self, visit: Visit, notice: str) -> Update:
         return {

@@ -10,8 +10,9 @@ window.pame = (() => {
   // Storage may be forbidden or full, and then only a reload loses anything.
   const attempt = (action) => { try { return action(); } catch { return null; } };
 
-  const key = crypto.getRandomValues(new Uint32Array(4)).join("-");
-  const tab = attempt(() => JSON.parse(sessionStorage.pame)) ?? { key, receipt: "", outbox: [], filledIn: null };
+  const begun = () => ({ key: crypto.getRandomValues(new Uint32Array(4)).join("-"), receipt: "", outbox: [] });
+  const tab = attempt(() => JSON.parse(sessionStorage.pame)) ?? { ...begun(), filledIn: null };
+  attempt(() => delete sessionStorage.pame); // or a copy of the tab would share its conversation
   let calls = 1; // that have yet to settle. The first is the page's loading
   let isRestored = false;
 
@@ -67,7 +68,7 @@ window.pame = (() => {
       moveOn();
     },
 
-    next: () => joined(tab.outbox.slice(0, 1)),
+    next: (session, _, ...rest) => [session, joined(tab.outbox.slice(0, 1)), ...rest.slice(0, -2), tab.key, tab.receipt],
 
     // A text that is over the limit is cut to just over it, so that the server gets it, and says so.
     sendable(values, limit) {
@@ -111,7 +112,7 @@ window.pame = (() => {
 
     forget() {
       calls += 1;
-      tab.outbox = [];
+      Object.assign(tab, begun()); // which holds also if the server never hears of it
       moveOn();
     },
   };

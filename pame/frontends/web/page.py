@@ -19,7 +19,7 @@ UPLOAD_SECONDS = 3600
 IN_TURN: dict[str, Any] = {"concurrency_id": "model", "concurrency_limit": 1, "show_progress": "hidden"}
 # By default, Gradio drops a click while one is pending.
 EVERY_IN_TURN: dict[str, Any] = {**IN_TURN, "trigger_mode": "multiple"}
-AT_ONCE: dict[str, Any] = {"concurrency_limit": None, "show_progress": "hidden", "trigger_mode": "multiple"}
+UNQUEUED: dict[str, Any] = {"concurrency_limit": None, "show_progress": "hidden", "trigger_mode": "multiple"}
 UNLISTED: dict[str, Any] = {"api_visibility": "private"}
 SENDABLE = f"(...values) => pame.sendable(values, {MOST_CHARACTERS})"
 
@@ -39,10 +39,10 @@ def build_page(responder: Responder, rewriter: Rewriter, queue: ModelQueue, uplo
 
         # Over plain HTTP a call must give every input, so `send` keeps its three, and its place as the first.
         send, outputs = queue.queued(events.send), [page.outgoing, *shown]
-        inputs = [session, page.outgoing, *steering]
+        inputs = [session, page.outgoing, *steering, page.key, page.receipt]
         gr.Button(visible=False).click(send, inputs[:3], outputs, api_name="send", **IN_TURN)
         page.message.submit(None, page.message, js=_js("takeFiles"))
-        from_outbox = f"(session, _, ...rest) => ({SENDABLE})(session, pame.next(), ...rest)"
+        from_outbox = f"(...values) => ({SENDABLE})(...pame.next(...values))"
         sending = page.dispatch.click(
             send, inputs, outputs, js=from_outbox, api_name="steer", **EVERY_IN_TURN
         )
@@ -50,11 +50,13 @@ def build_page(responder: Responder, rewriter: Rewriter, queue: ModelQueue, uplo
         page.transcript.change(None, js=_js("arrived"))
 
         compare = queue.queued(events.compare)
-        page.compare.click(compare, [session, page.types], page.comparison, api_name="compare", **IN_TURN)
+        page.compare.click(
+            compare, [session, page.types], page.comparison, api_name="compare", **EVERY_IN_TURN
+        )
 
         asking, asked = [page.rewrite.click, page.sentence.submit], [session, page.sentence, page.guarded]
-        gr.on(asking, events.rewrite, asked, page.rewritten, js=SENDABLE, api_name="rewrite", **AT_ONCE)
-        page.cancel.click(events.cancel, session, page.rewritten, **UNLISTED, **AT_ONCE)
+        gr.on(asking, events.rewrite, asked, page.rewritten, js=SENDABLE, api_name="rewrite", **UNQUEUED)
+        page.cancel.click(events.cancel, session, page.rewritten, **UNLISTED, **UNQUEUED)
 
         gr.on([part.change for part in filled_in], None, filled_in, js=_js("keep"))
         restored = blocks.load(None, filled_in, filled_in, js=_js("restore"))
@@ -65,7 +67,7 @@ def build_page(responder: Responder, rewriter: Rewriter, queue: ModelQueue, uplo
         reset = [*filled_in, *shown, page.rewritten]
         at_first = json.dumps([part.value for part in reset])
         cleared = page.restart.click(None, None, reset, js=f"() => (pame.forget(), {at_first})")
-        stopped = cleared.then(events.stop, session, **UNLISTED, **AT_ONCE)
+        stopped = cleared.then(events.stop, session, **UNLISTED, **UNQUEUED)
         restarting = stopped.success(events.restart, session, shown, api_name="restart", **EVERY_IN_TURN)
         settle_after(stopped.failure, restarting.success, restarting.failure)
     return blocks
