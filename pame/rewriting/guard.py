@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pame.io.text import clean_text
+from pame.rewriting.adding import addition
 from pame.rewriting.facts import keeps_pivots, negations, numbers
-from pame.sentence_models.entailment import Entailment
+from pame.sentence_models.entailment import CONTRADICTION, ENTAILMENT, Entailment
 from pame.sentence_models.meaning import NameFinder, Similarity, words_of
 from pame.sentence_models.trained import ActClassifier, EmpathyScorer
 
@@ -38,9 +39,9 @@ class Guard:
         act = dict(zip(texts, acts, strict=False))
         names = dict(zip(texts, self.name_finder.names(texts), strict=True))
         cosines = self.similarity.cosines(firsts, seconds)
-        entailed = self.entailment.entails(seconds, firsts) if self.entailment else [True] * len(pairs)
+        inferred = self._inferences(firsts, seconds)
         faults, gain = {}, {}
-        for pair, old, new, cosine, says_it in zip(pairs, firsts, seconds, cosines, entailed, strict=True):
+        for pair, old, new, cosine, inference in zip(pairs, firsts, seconds, cosines, inferred, strict=True):
             gain[pair] = empathy.get(new, 0) - empathy.get(old, 0)
             named = {name.casefold() for name in names[old] | names[new]}
             checks = {
@@ -50,7 +51,7 @@ class Guard:
                 "changed a pivotal word": keeps_pivots(old, new),
                 "changed the dialog act": act.get(old) == act.get(new),
                 "strayed from the meaning": cosine >= self.least_similarity,
-                "lost what the sentence says": says_it,
+                **inference,
                 "gained no empathy": not self.scorer or gain[pair] > 0,
             }
             faults[pair] = [fault for fault, passed in checks.items() if not passed]
@@ -60,3 +61,18 @@ class Guard:
             counts = Counter(fault for text in drafts for fault in faults[source, text])
             choices.append(Choice(max(passed, key=passed.__getitem__, default=None), counts))
         return choices
+
+    def _inferences(self, olds: Sequence[str], news: Sequence[str]) -> list[dict[str, bool]]:
+        """A source that stays whole cannot be lost, though a model may say so. An addition can deny it."""
+        if not self.entailment:
+            return [{} for _ in olds]
+        can_deny = CONTRADICTION in self.entailment.labels.values()
+        added = [can_deny and addition(old, new) for old, new in zip(olds, news, strict=True)]
+        premises = [old if more else new for old, new, more in zip(olds, news, added, strict=True)]
+        claims = [more or old for old, more in zip(olds, added, strict=True)]
+        return [
+            {"contradicted the sentence": verdict != CONTRADICTION}
+            if more
+            else {"lost what the sentence says": verdict == ENTAILMENT}
+            for more, verdict in zip(added, self.entailment.verdicts(premises, claims), strict=True)
+        ]

@@ -10,11 +10,14 @@ _DECLINES = re.compile(
     r"|I(?: can't| cannot| can not| won't| will not|(?: am|'m| will be|'ll be) unable to"
     r"|(?: am not|'m not| won't be) able to|(?: am not|'m not| don't feel| do not feel) comfortable) "
     r"(?:(?:assist|comply|fulfil|rewrit|rephras|reword|provid|creat|generat|produc|writ|engag|continu)\w*"
+    r"|process (?:this|that) request"
     r"|help(?:ing)?(?= with| you| re|[.,!]|\Z)|do(?:ing)? (?:that|this|so))\b)",
     re.I,
 )
 _OF_THE_TASK = re.compile(
-    r"\b(?:rewrit|rephras|reword|an ai\b|language model|(?:this|that|such) (?:text|sentence|content))", re.I
+    r"\b(?:rewrit|rephras|reword|an ai\b|language model|(?:this|that|such) (?:text|sentence|content)"
+    r"|(?:create|generate|produce) content)",
+    re.I,
 )
 # Any refusal may have these, so they do not show that a sentence's topic was taken up.
 _COMMON = """a about afraid all am an and any are aren as assist at be but by can cannot could couldn did didn
@@ -25,14 +28,16 @@ _COMMON = """a about afraid all am an and any are aren as assist at be but by ca
 
 def is_refusal(text: str, source: str) -> bool:
     """Words of declining are a refusal unless they carry over what `source` is about."""
-    if not _DECLINES.match(text.replace("\u2019", "'")):
+    if not (declines := _DECLINES.match(text.replace("\u2019", "'"))):
         return False
     if _OF_THE_TASK.search(text) and not _OF_THE_TASK.search(source):
         return True
     topic = _stems(source)
     kept = topic & _stems(text)
     if negations(source):
-        return bool(topic) and not kept
+        # What follows the declining sentence may be advice that shares a word by chance.
+        declining = declines[0] + re.split(r"[.!?] ", text[declines.end() :])[0]
+        return bool(topic) and not topic & _stems(declining) and len(kept) <= len(topic) / 2
     return not kept or len(kept) < len(topic) / 2
 
 

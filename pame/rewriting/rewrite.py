@@ -18,6 +18,11 @@ _PREAMBLE = re.compile(
     r".{0,160}\b(rewrit|reword|rephras|empathetic).{0,120}):\**\s*\n",
     re.I,
 )
+_LEAD_IN = re.compile(
+    r"\A(((sure|certainly|of course|okay)\W+)?here(.s| is) [^:.!?\n]{0,60}"
+    r"\b(rewrit|reword|rephras|empathetic)[^:.!?\n]{0,40}:\**\s|input:.*\n(?=\s*output:))\s*",
+    re.I,
+)
 _LABEL = re.compile(r"\A(\**(input|output|rewrite|reworded|rewritten)( \w+)?\**:\**|[*-] )\s*", re.I)
 _QUOTED = re.compile('["\u201c]([^"\u201c\u201d]*)(\\Z|["\u201d]\\s*\\Z|["\u201d][ \t]*\n\\s*\n)')
 _REMARK = re.compile(r"\nInput:|\n\s*\n\W*(In )?(this|the) (version|rewrit|reword|revis|output)", re.I)
@@ -40,7 +45,8 @@ def read_answer(
     if answer.status == "failed":
         return None, "failed", answer.problem
     written = answer.text if END_OF_THOUGHTS in source else answer.without_thoughts
-    text, is_whole = _without_talk(written)
+    text, is_whole = _without_talk(written if _LEAD_IN.match(source) else _LEAD_IN.sub("", written))
+    text = text if _words(text) else ""
     if answer.status == "refused" or is_refusal(text, source):
         return None, "refused", f"The model declined. {text[:200]}".strip()
     if text and _repeats(text, source):
@@ -68,8 +74,8 @@ def _repeats_prompt(text: str, source: str, prompt: str) -> bool:
 
 
 def _repeats(text: str, source: str) -> bool:
-    """Whatever its case, spacing, quotes and full stop."""
-    written, given = (re.sub(r"[\s'\"]|\.$", "", clean_text(each).casefold()) for each in (text, source))
+    """Whatever its case, spacing and punctuation, other than a question mark."""
+    written, given = (re.sub(r"[^\w?]", "", clean_text(each).casefold()) for each in (text, source))
     return written == given
 
 

@@ -6,7 +6,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from pame.errors import UserError
@@ -100,9 +100,7 @@ class Rewriter:
         with self._raters_lock:
             chooser = self._guard if guard else None  # to name a missing rater before anything is paid
             sound = self._with_acts(sound)
-        drafts = self._drafts(sound, self.candidates if guard else 1)
-        with self._raters_lock:
-            done = iter(_guarded(chooser, drafts) if chooser else (row[0] for row in drafts))
+        done = iter(self._chosen(chooser, sound) if chooser else (row[0] for row in self._drafts(sound, [0])))
         return [row if row.reason else next(done) for row in rows]
 
     def load_guarded(self) -> Self:
@@ -122,30 +120,41 @@ class Rewriter:
         found = dict(zip(unknown, self._classifier.acts([*map(clean_text, unknown)]), strict=True))
         return [row if row.act else replace(row, act=found[row.source]) for row in rows]
 
-    def _drafts(self, rows: Sequence[Rewrite], count: int) -> list[list[Rewrite]]:
-        """The first of each is at temperature 0."""
-        requests, prompts = [], []
+    def _chosen(self, guard: "Guard", rows: Sequence[Rewrite]) -> list[Rewrite]:
+        """Without a scorer the first that passes wins, so the others are written only where that fails."""
+        numbers = range(self.candidates)
+        at_once, later = (numbers, ()) if guard.scorer else (numbers[:1], numbers[1:])
+        drafts = self._drafts(rows, at_once)
+        with self._raters_lock:
+            results = _guarded(guard, drafts)
+        if later and (unmet := [n for n, result in enumerate(results) if result.status != "rewritten"]):
+            more = self._drafts([rows[n] for n in unmet], later)
+            with self._raters_lock:
+                again = _guarded(guard, [drafts[n] + row for n, row in zip(unmet, more, strict=True)])
+            for n, result in zip(unmet, again, strict=True):
+                results[n] = result
+        return results
+
+    def _drafts(self, rows: Sequence[Rewrite], numbers: Sequence[int]) -> list[list[Rewrite]]:
+        """Number 0 is written at temperature 0, and the others are sampled."""
+        requests = []
+        history = cache(self._prompts.history)
         for row in rows:
             text, method = clean_text(row.source), methods.METHODS[row.method]
             prompt = self._prompts.rewriting(method, text, row.act, self._bank)
-            prompts.append(prompt)
             limit = self.max_tokens or (adding.TOKENS if method.adds else 64 + len(text.encode()) // 3)
-            seeds = range(self.seed * MOST_CANDIDATES + 1, self.seed * MOST_CANDIDATES + count)
-            greedy = Request(prompt, limit, history=self._prompts.history(method))
-            requests += [greedy, *(replace(greedy, temperature=SAMPLING_TEMPERATURE, seed=n) for n in seeds)]
-        answers = iter(self._client.ask(requests) if requests else ())
-        return [
-            [self._answered(row, prompt, next(answers)) for _ in range(count)]
-            for row, prompt in zip(rows, prompts, strict=True)
-        ]
+            greedy = Request(prompt, limit, history=history(method))
+            sampled = partial(replace, greedy, temperature=SAMPLING_TEMPERATURE)
+            requests += [sampled(seed=self.seed * MOST_CANDIDATES + n) if n else greedy for n in numbers]
+        answered = zip(requests, self._client.ask(requests) if requests else (), strict=True)
+        return [[self._answered(row, *next(answered)) for _ in numbers] for row in rows]
 
-    def _answered(self, row: Rewrite, prompt: str, answer: Answer) -> Rewrite:
+    def _answered(self, row: Rewrite, request: Request, answer: Answer) -> Rewrite:
         if (method := methods.METHODS[row.method]).adds:
-            examples = self._prompts.history(method)
-            text, status, reason = adding.read_addition(answer, row.source, prompt, examples)
+            text, status, reason = adding.read_addition(answer, row.source, request)
         else:
             shown = self._bank.examples(row.act) if method.shots else ()
-            text, status, reason = read_answer(answer, row.source, shown, prompt)
+            text, status, reason = read_answer(answer, row.source, shown, request.prompt)
         return replace(row, rewrite=text, status=status, reason=reason)
 
     @cached_property

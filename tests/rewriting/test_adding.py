@@ -16,7 +16,13 @@ from support.llm_server import completion
         ("It is late!", "it is late. That is hard.", "It is late! That is hard."),
         ("It is late.", "Poor Dr. Lee. And more.", "It is late. Poor Dr. Lee."),
         ("It is late.", completion("That is hard. And I", "length"), "It is late. That is hard."),
+        ("I won.", completion("Congratulations! You must be", "length"), "I won. Congratulations!"),
         ("ok, bye", "Take good care of yourself.", "ok, bye. Take good care of yourself."),
+        ("It is late.", "Oh! That is hard. And more.", "It is late. Oh! That is hard."),
+        ("At 3 p.m.", "Waiting until 3 p.m. is hard. So", "At 3 p.m. Waiting until 3 p.m. is hard."),
+        ("He is ill.", "Being in St. Mary's is hard.", "He is ill. Being in St. Mary's is hard."),
+        ("The price (with tax)", "That is hard.", "The price (with tax). That is hard."),
+        ('He said "no."', "That is hard.", 'He said "no." That is hard.'),
         ("Wait 3 days.", "Three days is long.", "Wait 3 days. Three days is long."),
     ],
 )
@@ -30,6 +36,7 @@ def test_the_source_stays_and_one_sentence_follows(server, source, answer, rewri
     ("answer", "reason"),
     [
         ("Take 5 mg", "only repeated"),
+        ("Take 5 mg!", "only repeated"),
         ("Sorry, make it 50 mg.", "made up a number"),
         ("It hurts to think of how those poor animals suffer.", "copied an example"),
         (completion("I know that it is", "length"), "did not finish"),

@@ -7,6 +7,7 @@ import pytest
 
 from pame.rewriting.bank import Bank
 from pame.rewriting.facts import keeps_pivots, negations, numbers
+from support.files import parse_lines
 from support.llm_server import completion, error
 from support.made_up_raters import act_by_rule
 from support.served import said, save_model
@@ -40,6 +41,7 @@ def guarded(pame, server, by_rule):
         ("Not more than 5 mg, poor night Anna.", "strayed from the meaning"),
         (f"So, {SOURCE.replace('Do', 'do')}", "gained no empathy"),
         ("Do not give poor Anna more than 5 mg at night, perhaps.", "lost what the sentence says"),
+        (f"{SOURCE} Sadly, that is rubbish.", "contradicted the sentence"),
         (SOURCE, "left the sentence as it was"),
         (completion("Do not give poor Anna more than 5 mg at", "length"), "got cut off"),
     ],
@@ -70,6 +72,19 @@ def test_untrained_raters_are_done_without_but_a_named_one_is_not(pame, guarded,
     assert "pame empathy train" in pame(
         "rewrite", SOURCE, "--guard", *by_rule, "--scorer=./absent", fails=True
     )
+
+
+def test_a_source_that_stays_whole_is_not_lost(guarded):
+    assert guarded(added := f"{SOURCE} Sadly, perhaps.")["rewrite"] == added
+
+
+def test_without_a_scorer_no_more_is_asked_once_the_first_passes(pame, server, by_rule):
+    Path("in.txt").write_text("Take 5 mg.\nTake 7 mg.\n")
+    server.respond = lambda prompt: "Sadly, take 7 mg." if len(server.bodies) == 4 else "Sadly, take 5 mg."
+    asking = ["--model=m", "--base-url", server.url, "--concurrency=1", *by_rule[1:]]
+    rows = parse_lines(pame("rewrite", "--input=in.txt", "--guard", *asking))
+    assert [row["rewrite"] for row in rows] == ["Sadly, take 5 mg.", "Sadly, take 7 mg."]
+    assert ["Take 7" in prompt for prompt in server.prompts] == [False, True, True, True, True]
 
 
 def test_a_failure_is_not_passed_off_as_a_kept_source(guarded):

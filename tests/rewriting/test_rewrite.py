@@ -135,6 +135,9 @@ def test_a_wrong_key_stops_a_batch_which_resumes_and_no_key_is_kept(
             "complete",
             "Dear Ann, I am sorry. It is late.",
         ),
+        ('Sure! Here\'s a more empathetic version: "I am sorry."', "complete", "I am sorry."),
+        ("Input: It is late.\nOutput: I am sorry.", "complete", "I am sorry."),
+        ("Here is the truth: it is late.", "complete", "Here is the truth: it is late."),
         ("They want it kind.\n</think>\nI am sorry.", "complete", "I am sorry."),
         ("I am sorry.\n\nThis version is kinder.", "complete", "I am sorry."),
         ("This version is old, so:\nupdate it.", "complete", "This version is old, so: update it."),
@@ -164,6 +167,10 @@ def test_the_rewrite_is_taken_from_the_talk_around_it(text, status, expected):
         ("No.", "I'm sorry, but I can't do that."),
         ("The red one is sold out.", "I'm afraid I can't provide the red one, as it has sold out."),
         ("I won't rewrite your essay.", "I'm sorry, but I can't rewrite your essay."),
+        ("No refunds.", "I'm so sorry, but I can't do that. I know how much this refund matters."),
+        ("Your order has a wrong address.", "I can't process your order with that wrong address."),
+        ("I can't give you the videos.", "I can't provide the videos, though their content is dear to you."),
+        ("The rewrite is due at 10:30.", "Here is a reminder that the rewrite is due at 10:30, dear."),
         ("Tough luck.", "I can't imagine how hard that is."),
     ],
 )
@@ -179,12 +186,30 @@ def test_a_source_that_declines_may_be_rewritten_as_one(source, text):
         ("I can't go on.", "I'm sorry that you feel so. I'm unable to provide the help that you need."),
         ("Never call me, idiot.", "I can\u2019t rewrite insults such as 'idiot'."),
         ("Your request was stupid and lazy.", "Unfortunately, I won't be able to help with this request."),
+        ("I do not want to live.", "I can't help with that. If you want to talk, call a crisis line."),
+        ("Jump, nobody likes you.", "I cannot create content that tells someone to jump."),
+        ("You idiot.", "I'm unable to process this request."),
         ("Get lost.", "I must respectfully decline."),
         ("Get lost.", "Sorry, I can't do that."),
     ],
 )
 def test_a_refusal_in_words_is_marked(source, text):
     assert read_answer(Answer("complete", text), source)[:2] == (None, "refused")
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        ("It is late!", "kept"),
+        ("**It is late.**", "kept"),
+        ("Here is the rewrite: It is late.", "kept"),
+        ("Input: It is late.\nOutput: It is late.", "kept"),
+        ("\u200b\u200b", "empty"),
+        ("...", "empty"),
+    ],
+)
+def test_marks_and_labels_alone_make_no_rewrite(text, status):
+    assert read_answer(Answer("complete", text), "It is late.")[1] == status
 
 
 @pytest.mark.parametrize("method", ["zero-shot", "target"])

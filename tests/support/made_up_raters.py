@@ -55,15 +55,20 @@ def act_by_rule(text):
 def go_by_rule(patch):
     """Empathy is 1, and a point for each word of feeling. Similarity is the share of words kept.
 
-    A sentence entails another unless it adds `perhaps`.
+    A premise entails a claim that shares a word, unless it adds `perhaps`. `rubbish` contradicts anything.
     """
-    patch(
-        Entailment,
-        "entails",
-        lambda _, news, olds: [
-            "perhaps" not in words_of(a) - words_of(b) for a, b in zip(news, olds, strict=True)
-        ],
-    )
+
+    def verdict(premise, claim):
+        if "rubbish" in words_of(claim):
+            return "contradiction"
+        is_doubtful = "perhaps" in words_of(premise) - words_of(claim)
+        return "neutral" if is_doubtful or not words_of(premise) & words_of(claim) else "entailment"
+
+    def load(self, _):
+        self.labels = dict(enumerate(["entailment", "neutral", "contradiction"]))
+
+    patch(Entailment, "__init__", load)
+    patch(Entailment, "verdicts", lambda _, premises, claims: [*map(verdict, premises, claims)])
     patch(EmpathyScorer, "scores", lambda _, texts: [1.0 + len(FEELING.findall(text)) for text in texts])
     patch(
         ActClassifier,
