@@ -1,5 +1,6 @@
 """`pame demo`: the `chat` recipe in miniature, on the bundled corpus `everyday`."""
 
+import gc
 import json
 import logging
 from collections.abc import Iterator, Sequence
@@ -51,7 +52,9 @@ def demo(folder: Path, configs: Sequence[str] = (), overrides: Sequence[str] = (
         raise UserError(
             f"{run.folder} holds a demo of the paper's model. Add run.overwrite=true, or another --dir."
         )
+    gc.collect()  # a Trainer is in cycles with its model, so each stage's would stay beside the next
     figures = evaluate(run.folder)
+    gc.collect()
     yield "Test split: " + ", ".join(
         f"{name} {figures[name]:.1f}" for name in ("ppl", "dist1", "dist2", "emotion_accuracy")
     )

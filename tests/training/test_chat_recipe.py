@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+import weakref
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from pame.dialogue import AXES, Dialogue, Turn
 from pame.encoding.chat_tree import ChatEncoder
 from pame.encoding.template import ChatTemplate
 from pame.encoding.tree import Branch
+from pame.inference.answering import Answering
+from pame.model.network import Network
 from pame.personality.indicator import Indicator, Prediction
 from pame.runs.settings import training_config
 from pame.training.prepare import prepare
@@ -173,10 +176,25 @@ def test_the_baseline_can_store_the_bases_own_replies(pame, llama):
     prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
     written = model.generate(**prompt, max_new_tokens=4, do_sample=False)[0, prompt["input_ids"].shape[1] :]
     assert row["reply"] == tokenizer.decode(written, skip_special_tokens=True).strip() != ""
-    assert all(words in pame("report", "out") for words in ("BLEU-4", "majority class"))
+    assert all(words in pame("report", "out") for words in ("BLEU-4", "majority class", "were cut off"))
     pame(*command, "--out", "out")
     assert not Path("out/test/replies.jsonl").exists()
     assert "--out" in pame(*command, "--replies", fails=True)
+
+
+def test_the_baseline_answers_in_batches_that_change_no_reply(pame, llama, monkeypatch):
+    sizes, answer = [], Answering.replies
+
+    def counted(self, *args):
+        sizes.append(len({branch.dialogue.id for branch in self.batch.branches}))
+        return answer(self, *args)
+
+    monkeypatch.setattr(Answering, "replies", counted)
+    command = ["baseline", "everyday", "-c", "chat", f"model.base={llama}", "data.test_dialogues=3"]
+    for size in (1, 2):
+        pame(*command, "--out", f"by{size}", "--replies", "decode.max_steps=4", f"decode.batch_size={size}")
+    assert sizes == [1, 1, 1, 2, 1]
+    assert read_lines("by1/test/replies.jsonl") == read_lines("by2/test/replies.jsonl")
 
 
 def test_no_hindsight_label_reaches_a_reply_or_a_perplexity(chat, pame, tmp_path):
@@ -269,7 +287,8 @@ def test_steering_is_measured_and_reported(pame, obedient):
         f"persona={pole}" for pole in "".join(AXES)
     }
     pame("evaluate", obedient)
-    report = pame("report", obedient, "--out", "report")
+    report = pame("report", obedient, "--human", "--out", "report")
+    assert report.count("## Steering:") == 1  # and none for the human replies
     assert "| intent=questioning | 100 [68, 100] |" in report
     assert "Steering by axis" in Path("report/report.html").read_text()
 
@@ -308,6 +327,19 @@ def test_hindsight_labels_come_from_the_reply_and_are_dropped_at_their_rate():
         assert sum(letter in (label.persona or "") for label in labels) == pytest.approx(500, abs=25)
     kept = [hindsight(Branch(dialogue, 0, 0, 0, "B", (0, 1))).emotion for dialogue in dialogues]
     assert kept.count("joy") / 1500 == pytest.approx(0.9 * 0.75, abs=0.04)
+
+
+def test_the_demo_holds_one_model_at_a_time(pame, llama, monkeypatch):
+    made, alive, build = weakref.WeakSet(), [], Network.__init__
+
+    def counted(self, *args, **options):
+        alive.append(len(made))
+        made.add(self)
+        build(self, *args, **options)
+
+    monkeypatch.setattr(Network, "__init__", counted)
+    pame("demo", f"model.base={llama}", "trainer.max_steps=1", "decode.max_steps=2")
+    assert alive == [0, 0, 0]
 
 
 def test_the_demo_trains_talks_and_can_be_repeated(pame, llama):
