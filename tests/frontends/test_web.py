@@ -380,16 +380,16 @@ def test_a_copied_tab_and_one_cleared_offline_begin_anew(tab):
     assert tab.page.evaluate("sessionStorage.pame") is None  # all that a copy is given
 
 
-def test_a_second_comparison_is_not_dropped(tab, server):
-    tab.say("red cat")
-    expect(tab.replies).to_have_count(1)
+def test_a_comparison_is_of_the_last_message_and_the_last_click(tab, server):
     with replies_stalled(server):
-        tab.say("we run")  # which the comparisons wait behind
+        tab.say("red cat")
+        tab.say("we run")  # which the server has yet to hear of
         tab.open("Compare types")
         tab.click("Compare")
         tab.page.get_by_label("INTP").check()
         tab.click("Compare")
-    expect(tab.find("#comparison")).to_contain_text("INTP")
+    expect(tab.replies).to_have_count(2)
+    expect(tab.find("#comparison")).to_contain_text(re.compile("we run.*INTP", re.S))
 
 
 @pytest.mark.slow

@@ -42,6 +42,7 @@ class Layout:
 
         # Through these, page.js talks to the server.
         self.dispatch = gr.Button(visible="hidden", elem_id="dispatch")
+        self.dispatch_comparison = gr.Button(visible="hidden", elem_id="dispatch-comparison")
         self.outgoing = gr.MultimodalTextbox(visible=False)
         self.key, self.receipt = gr.Textbox("", visible=False), gr.Textbox("", visible=False)
 

@@ -15,6 +15,7 @@ window.pame = (() => {
   attempt(() => delete sessionStorage.pame); // or a copy of the tab would share its conversation
   let calls = 1; // that have yet to settle. The first is the page's loading
   let isRestored = false;
+  let isComparisonDue = false; // it is of the last message, so it waits for the outbox
 
   addEventListener("pagehide", () => {
     // Gradio reports no change while it is disconnected.
@@ -26,10 +27,19 @@ window.pame = (() => {
     const waiting = tab.outbox.filter((message) => !message.hasArrived).map(({ text }) =>
       Object.assign(document.createElement("div"), { className: "bubble waiting", textContent: text.slice(0, 2000) }));
     find("#outbox")?.replaceChildren(...waiting);
-    if (calls || !tab.outbox[0]?.files) return;
+    if (calls) return;
+    if (tab.outbox[0]?.files) {
+      tab.outbox[0].isSent = true;
+      dispatch("#dispatch");
+    } else if (isComparisonDue && !tab.outbox.length) {
+      isComparisonDue = false;
+      dispatch("#dispatch-comparison");
+    }
+  }
+
+  function dispatch(button) {
     calls += 1;
-    tab.outbox[0].isSent = true;
-    find("#dispatch").click();
+    find(button).click();
   }
 
   const joined = (messages) => ({
@@ -77,6 +87,11 @@ window.pame = (() => {
       return JSON.parse(JSON.stringify(values), (_, value) => (typeof value === "string" ? cut(value) : value));
     },
 
+    askComparison() {
+      isComparisonDue = true;
+      moveOn();
+    },
+
     arrived() {
       if (tab.outbox[0]?.isSent) tab.outbox[0].hasArrived = true;
       moveOn();
@@ -112,6 +127,7 @@ window.pame = (() => {
 
     forget() {
       calls += 1;
+      isComparisonDue = false;
       Object.assign(tab, begun()); // which holds also if the server never hears of it
       moveOn();
     },

@@ -49,10 +49,12 @@ def build_page(responder: Responder, rewriter: Rewriter, queue: ModelQueue, uplo
         settle_after(sending.success, sending.failure)
         page.transcript.change(None, js=_js("arrived"))
 
+        page.compare.click(None, js=_js("askComparison"))
         compare = queue.queued(events.compare)
-        page.compare.click(
+        comparing = page.dispatch_comparison.click(
             compare, [session, page.types], page.comparison, api_name="compare", **EVERY_IN_TURN
         )
+        settle_after(comparing.success, comparing.failure)
 
         asking, asked = [page.rewrite.click, page.sentence.submit], [session, page.sentence, page.guarded]
         gr.on(asking, events.rewrite, asked, page.rewritten, js=SENDABLE, api_name="rewrite", **UNQUEUED)
