@@ -220,18 +220,19 @@ def test_no_hindsight_label_reaches_a_reply_or_a_perplexity(chat, pame, tmp_path
 
 @pytest.fixture(scope="module")
 def obedient(llama, tmp_path_factory):
-    """A model whose replies only the intent decides."""
+    """A model whose replies only the intent decides. Without one, either is about as likely."""
     from pame import finetune
 
-    rng, replies = random.Random(0), {"questioning": "why?", "wishing": "good luck!"}
+    replies = {"questioning": "why?", "wishing": "good luck!"}
     dialogues = [
         {
             "turns": [
-                {"speaker": "A", "text": rng.choice(WORDS), "emotion": "joy"},
+                {"speaker": "A", "text": word, "emotion": "joy"},
                 {"speaker": "B", "text": replies[intent], "intent": intent},
             ]
         }
-        for intent in rng.choices(list(replies), k=100)
+        for word in WORDS * 4
+        for intent in replies
     ]
     settings = [
         f"model.base={llama}",
@@ -247,6 +248,7 @@ def obedient(llama, tmp_path_factory):
         "model.system_prompt=null",
         "optim.control_emphasis=0",
         "decode.guidance=2",
+        "decode.temperature=1",
     ]
     return finetune(
         dialogues, *settings, f"run.dir={tmp_path_factory.mktemp('obedient')}", configs=["chat", "cpu"]
@@ -256,7 +258,7 @@ def obedient(llama, tmp_path_factory):
 def test_a_control_that_told_something_in_training_steers(obedient):
     responder, dialogues = Responder.load(obedient), [[{"speaker": "A", "text": word}] for word in WORDS]
     said = {
-        i: {r.text for r in responder.reply_many(dialogues, intent=i, replier="B")}
+        i: {r.text for r in responder.reply_many(dialogues * 4, intent=i, replier="B")}
         for i in (*responder.intents, None)
     }
     assert (said["questioning"], said["wishing"]) == ({"why?"}, {"good luck!"})

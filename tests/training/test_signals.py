@@ -43,7 +43,7 @@ def test_the_reply_follows_the_signal(pame, tmp_path, base, vit, signal, configs
     made_up = list(dialogues(signal, tmp_path))
     corpus = write_corpus(tmp_path / "corpus", train=made_up[:64], valid=made_up[64:80], test=made_up[80:])
     settings = [
-        "trainer.max_epochs=50",
+        "trainer.max_epochs=35",
         "data.batch_size=16",
         "trainer.limit_val_batches=0",
         "optim.word_lr=0.02",

@@ -9,7 +9,7 @@ import pytest
 import torch
 import yaml
 
-from pame.config import STAGES, named_configs
+from pame.config import named_configs
 from pame.runs.saved_model import load_bundle
 from pame.training import hardware, stages
 from support.faces import write_with_faces
@@ -26,7 +26,7 @@ def test_the_seed_decides_the_run(finetune):
     assert not same(weights("a"), weights("c"))
 
 
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("stage", ["pretrain", "finetune"])
 @pytest.mark.parametrize("name", named_configs())
 def test_every_config_takes_a_step(name, stage, base, vit, tmp_path):
     corpus = write_with_faces(tmp_path / "faces.jsonl", random_dialogues(1, 6))
