@@ -360,9 +360,17 @@ def test_a_conversation_that_the_server_has_lost_is_said_to_be(tab, server):
     other, key = visitor(server), sent.value.post_data_json["data"][-2]
     other.predict({"text": "no", "files": []}, key=key, api_name="/steer")
     other.predict(api_name="/restart")  # leaves the server as a restart would
-    tab.say("we run")
+    tab.open("Compare types")
+    tab.click("Compare")
+    expect(tab.find("#comparison")).to_contain_text("no longer has your conversation")
+    tab.page.reload()  # as after a lost connection, whose queued message must not wipe out the notice
     expect(tab.notice).to_contain_text("no longer has your conversation")
+    tab.say("we run")
     expect(tab.messages).to_have_text(["we run"])
+    expect(tab.notice).to_contain_text("no longer has your conversation")
+    tab.say("far home")
+    expect(tab.replies).to_have_count(2)
+    expect(tab.notice).not_to_contain_text("no longer")
 
 
 def test_a_copied_tab_and_one_cleared_offline_begin_anew(tab):
@@ -390,6 +398,36 @@ def test_a_comparison_is_of_the_last_message_and_the_last_click(tab, server):
         tab.click("Compare")
     expect(tab.replies).to_have_count(2)
     expect(tab.find("#comparison")).to_contain_text(re.compile("we run.*INTP", re.S))
+    expect(comparing := tab.find("body.comparing")).to_have_count(0)
+
+    asked = len(tab.urls)
+    with replies_stalled(server):
+        tab.click("Compare")
+        tab.click("Compare")  # the same again, which is not repeated
+        expect(comparing).to_have_count(1)
+        hint = tab.find("#comparison").evaluate("box => getComputedStyle(box, '::before').content")
+        assert hint == '"Writing."'
+    expect(comparing).to_have_count(0)
+    assert sum("/queue/join" in url for url in tab.urls[asked:]) == 1
+
+    with replies_stalled(server):
+        tab.click("Compare")
+        tab.page.get_by_label("ENTJ").check()
+        tab.click("Compare")
+    expect(tab.find("#comparison")).to_contain_text("ENTJ")
+
+
+def test_a_refused_message_takes_its_comparison_with_it(tab, server):
+    with replies_stalled(server):
+        tab.say("red cat")
+        tab.say("red " * 6000)
+        tab.open("Compare types")
+        tab.click("Compare")
+        expect(comparing := tab.find("body.comparing")).to_have_count(1)
+    expect(comparing).to_have_count(0)
+    assert tab.find(".card").count() == 0
+    tab.open("Chat")
+    expect(tab.box).to_have_value("red " * 6000)
 
 
 @pytest.mark.slow

@@ -75,15 +75,17 @@ class Events:
             notice = ended + self._refusal(error)
             yield {page.transcript: views.transcript(visit.exchanges), page.notice: notice}
 
-    def compare(self, session: Session, chosen: list[str]) -> Generator[str, None, None]:
-        visit = self.visits.of(session)
+    def compare(
+        self, session: Session, chosen: list[str], key: str = "", receipt: str = ""
+    ) -> Generator[str, None, None]:
+        visit, ended = self._rejoin(session, key, receipt)
         try:
             for replies in self.handlers.compare(visit, chosen):
                 if visit.is_ending:
                     return
                 yield views.comparison(visit.exchanges[-1].message, replies)
         except UserError as error:
-            yield self._refusal(error)
+            yield ended + self._refusal(error)
 
     async def rewrite(self, session: Session, text: str | None, guard: bool) -> AsyncIterator[Any]:
         self.rewrites.cancel(session)
@@ -109,10 +111,11 @@ class Events:
         return self._whole(self.visits.of(session, anew=True), "")
 
     def _rejoin(self, session: Session, key: str, receipt: str) -> tuple[Visit, str]:
-        """The visit that a tab names, and a notice if the exchanges that it shows are gone."""
+        """The visit that a tab names and, until its first exchange, a notice if the tab's own is gone."""
         session.key = key or session.key
         visit = self.visits.of(session)
-        return visit, views.notice(ENDED if receipt and not visit.receipt else "")
+        visit.replaces_a_lost_one = not visit.receipt and (bool(receipt) or visit.replaces_a_lost_one)
+        return visit, views.notice(ENDED if visit.replaces_a_lost_one else "")
 
     def _whole(self, visit: Visit, notice: str) -> Update:
         return {

@@ -15,7 +15,8 @@ window.pame = (() => {
   attempt(() => delete sessionStorage.pame); // or a copy of the tab would share its conversation
   let calls = 1; // that have yet to settle. The first is the page's loading
   let isRestored = false;
-  let isComparisonDue = false; // it is of the last message, so it waits for the outbox
+  // The types of each. A comparison is of the last message, so it waits for the outbox.
+  const comparison = { due: null, running: null };
 
   addEventListener("pagehide", () => {
     // Gradio reports no change while it is disconnected.
@@ -27,12 +28,13 @@ window.pame = (() => {
     const waiting = tab.outbox.filter((message) => !message.hasArrived).map(({ text }) =>
       Object.assign(document.createElement("div"), { className: "bubble waiting", textContent: text.slice(0, 2000) }));
     find("#outbox")?.replaceChildren(...waiting);
+    document.body.classList.toggle("comparing", Boolean(comparison.due ?? comparison.running));
     if (calls) return;
     if (tab.outbox[0]?.files) {
       tab.outbox[0].isSent = true;
       dispatch("#dispatch");
-    } else if (isComparisonDue && !tab.outbox.length) {
-      isComparisonDue = false;
+    } else if (comparison.due && !tab.outbox.length) {
+      Object.assign(comparison, { due: null, running: comparison.due });
       dispatch("#dispatch-comparison");
     }
   }
@@ -87,10 +89,13 @@ window.pame = (() => {
       return JSON.parse(JSON.stringify(values), (_, value) => (typeof value === "string" ? cut(value) : value));
     },
 
-    askComparison() {
-      isComparisonDue = true;
+    askComparison(types) {
+      const isRunning = comparison.running?.join() === types.join() && !tab.outbox.length;
+      comparison.due = isRunning ? null : [...types];
       moveOn();
     },
+
+    nextComparison: (session) => [session, comparison.running ?? [], tab.key, tab.receipt],
 
     arrived() {
       if (tab.outbox[0]?.isSent) tab.outbox[0].hasArrived = true;
@@ -105,6 +110,8 @@ window.pame = (() => {
         else returned = tab.outbox.splice(0); // with those that were to follow it
       }
       tab.receipt = receipt;
+      comparison.running = null;
+      if (returned.length) comparison.due = null;
       moveOn();
       const restored = joined([...returned, { text: textarea().value, files: box.files }]);
       if (returned.length) write(restored.text);
@@ -127,7 +134,7 @@ window.pame = (() => {
 
     forget() {
       calls += 1;
-      isComparisonDue = false;
+      comparison.due = null;
       Object.assign(tab, begun()); // which holds also if the server never hears of it
       moveOn();
     },

@@ -49,10 +49,11 @@ def build_page(responder: Responder, rewriter: Rewriter, queue: ModelQueue, uplo
         settle_after(sending.success, sending.failure)
         page.transcript.change(None, js=_js("arrived"))
 
-        page.compare.click(None, js=_js("askComparison"))
-        compare = queue.queued(events.compare)
+        compare, inputs = queue.queued(events.compare), [session, page.types, page.key, page.receipt]
+        gr.Button(visible=False).click(compare, inputs[:2], page.comparison, api_name="compare", **IN_TURN)
+        page.compare.click(None, page.types, js=_js("askComparison"))
         comparing = page.dispatch_comparison.click(
-            compare, [session, page.types], page.comparison, api_name="compare", **EVERY_IN_TURN
+            compare, inputs, page.comparison, js=_js("nextComparison"), **UNLISTED, **EVERY_IN_TURN
         )
         settle_after(comparing.success, comparing.failure)
 

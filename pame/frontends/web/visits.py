@@ -26,6 +26,7 @@ class Visit:
     exchanges: list[Exchange] = field(default_factory=list)
     asked: int = 0  # how many turns the last reply answered
     receipt: str = ""  # new with each exchange, so that the browser can tell whether its message got here
+    replaces_a_lost_one: bool = False
     is_ending: bool = False
     last_used: float = 0.0
 
