@@ -10,7 +10,7 @@ from pame.rewriting.rewrite import Status, read_answer
 
 TOKENS = 40  # for one sentence
 _FIRST_SENTENCE = re.compile(
-    r".*?(?<!\b(?:Dr|Mr|Ms|St|Oh|Ah))(?<!\b(?:Mrs|[ap]\.m))(?<!\bProf)[.!?]+(?= |\Z)"
+    r".*?(?<!\b(?:Dr|Mr|Ms|St|Oh|Ah))(?<!\bMrs)(?<!\bProf)[.!?]+(?= |\Z)(?!(?<=\b[ap]\.m\.) [^A-Z])"
 )
 _UNCLOSED = re.compile(r"\w[%\"')\]\u2019\u201d]*\Z")
 

@@ -8,6 +8,7 @@ from typing import Literal
 from pame.io.text import clean_text
 from pame.llm.chat import END_OF_THOUGHTS, Answer
 from pame.rewriting.bank import Example
+from pame.rewriting.facts import numbers
 from pame.rewriting.refusals import is_refusal
 
 Status = Literal["rewritten", "cut_off", "kept", "copied", "empty", "refused", "failed"]
@@ -74,9 +75,9 @@ def _repeats_prompt(text: str, source: str, prompt: str) -> bool:
 
 
 def _repeats(text: str, source: str) -> bool:
-    """Whatever its case, spacing and punctuation, other than a question mark."""
+    """Whatever its case, spacing and punctuation, other than a question mark and that of a number."""
     written, given = (re.sub(r"[^\w?]", "", clean_text(each).casefold()) for each in (text, source))
-    return written == given
+    return written == given and numbers(text) == numbers(source)
 
 
 def _copies(text: str, source: str, example: Example) -> bool:

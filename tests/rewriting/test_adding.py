@@ -20,6 +20,7 @@ from support.llm_server import completion
         ("ok, bye", "Take good care of yourself.", "ok, bye. Take good care of yourself."),
         ("It is late.", "Oh! That is hard. And more.", "It is late. Oh! That is hard."),
         ("At 3 p.m.", "Waiting until 3 p.m. is hard. So", "At 3 p.m. Waiting until 3 p.m. is hard."),
+        ("At 3 p.m.", "It is long until 3 p.m. Call us.", "At 3 p.m. It is long until 3 p.m."),
         ("He is ill.", "Being in St. Mary's is hard.", "He is ill. Being in St. Mary's is hard."),
         ("The price (with tax)", "That is hard.", "The price (with tax). That is hard."),
         ('He said "no."', "That is hard.", 'He said "no." That is hard.'),

@@ -212,6 +212,11 @@ def test_marks_and_labels_alone_make_no_rewrite(text, status):
     assert read_answer(Answer("complete", text), "It is late.")[1] == status
 
 
+@pytest.mark.parametrize(("source", "text"), [("Take 1.5 mg.", "Take 15 mg."), ("It is -5.", "It is 5.")])
+def test_a_changed_number_is_not_called_an_echo(source, text):
+    assert read_answer(Answer("complete", text), source)[:2] == (text, "rewritten")
+
+
 @pytest.mark.parametrize("method", ["zero-shot", "target"])
 def test_an_echo_is_no_rewrite(batch, server, method):
     server.respond = lambda prompt: prompt if "editor" in source_of(prompt) else 'Input: "it is late"'
