@@ -162,6 +162,18 @@ class DecodeConfig:
 
 
 @dataclass
+class SafetyConfig:
+    guard: bool = True
+    text: str = (
+        "I'm really sorry that you're hurting, and I'm glad you said something. I'm only a program, and you "
+        "deserve a real person. Please reach someone now: a person you trust, or a free helpline at "
+        "findahelpline.com. If you might act on this, or already have, call your local emergency number."
+    )
+    encoder: str | None = None
+    weights: str | None = None
+
+
+@dataclass
 class RunConfig:
     dir: str | None = None
     overwrite: bool = False
@@ -220,6 +232,7 @@ class Config:
     model: ModelConfig = field(default_factory=ModelConfig)
     optim: OptimConfig = field(default_factory=OptimConfig)
     decode: DecodeConfig = field(default_factory=DecodeConfig)
+    safety: SafetyConfig = field(default_factory=SafetyConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     hardware: HardwareConfig = field(default_factory=HardwareConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
@@ -336,6 +349,8 @@ def merge(layers: Sequence[Layer]) -> Config:
         config = cast(Config, OmegaConf.to_object(merged))
     _check_ranges(flatten(asdict(config)))
     _check_recipe(config.model)
+    if not config.safety.text.strip():
+        raise UserError("safety.text is empty. Give the message for a person at risk, or leave it out.")
     return config
 
 
@@ -346,7 +361,17 @@ def _defaults() -> DictConfig:
 
 
 def to_yaml(config: Config) -> str:
-    return OmegaConf.to_yaml(asdict(config))
+    """For a run's folder. Whoever serves its model decides on `safety`, so that is left out."""
+    return OmegaConf.to_yaml({key: value for key, value in asdict(config).items() if key != "safety"})
+
+
+def refuse_safety_settings(config: Config) -> None:
+    """For the commands that work on the bare model."""
+    if config.safety != SafetyConfig():
+        raise UserError(
+            "safety.* has no effect here, where the model is not guarded. Give it to `generate`, `chat`, "
+            "`serve` or `Responder.load`."
+        )
 
 
 def listed(items: Any) -> list[Any]:
@@ -366,7 +391,7 @@ def flatten(settings: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
 def _quoting_prose(override: str) -> str:
     """In a prompt, a colon or a hash is not YAML."""
     key, _, value = override.partition("=")
-    is_prose = key == "model.system_prompt" and value != "null"
+    is_prose = key in ("model.system_prompt", "safety.text") and value != "null"
     return f"{key}={json.dumps(value, ensure_ascii=False)}" if is_prose else override
 
 

@@ -62,6 +62,7 @@ class Dialogue:
         default_factory=dict, hash=False
     )  # the controls of a new reply, unchecked
     replies_by: str | None = None  # the one party that replies, where its layout has one
+    fixed_reply: str | None = None  # given in place of a model's, to a person at risk
 
     @property
     def wording(self) -> str:

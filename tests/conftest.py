@@ -77,6 +77,7 @@ def apart_from_the_world(tmp_path_factory):
         patch.setenv("WANDB_ERROR_REPORTING", "false")
         patch.setenv("WANDB_X_DISABLE_STATS", "true")
         patch.setenv("WANDB_X_STATS_COREWEAVE_METADATA_BASE_URL", nowhere)
+        patch.setenv("PAME_SAFETY_ENCODER", "none")  # the guard's word model, which needs no download
         patch.setenv("GRADIO_ANALYTICS_ENABLED", "False")
         patch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
         yield

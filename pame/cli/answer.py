@@ -13,6 +13,7 @@ import typer
 from pame.cli.arguments import Model, Overrides
 from pame.cli.model_options import Cache, RewriterOptions, with_rewriter_options
 from pame.errors import UserError, needing_extra
+from pame.frontends.caution import FIXED
 
 if TYPE_CHECKING:
     from pame.inference.responder import Responder
@@ -56,11 +57,15 @@ def generate(
     def print_batches() -> Iterator["Rewrite"]:
         """Yields the rewrites of the replies that have words, once they are printed."""
         for batch in generate(locate(run), file, overrides or ()):
-            rows = [reply_row(dialogue.id, reply) for dialogue, reply in batch]
-            rewrites = (
-                rewriter.rewrite_many([reply.text for _, reply in batch], guard=True) if rewriter else []
-            )
-            for row in map(with_rewrite, rows, rewrites) if rewriter else rows:
+            written = [reply.text for _, reply in batch if not reply.crisis]
+            rewrites = rewriter.rewrite_many(written, guard=True) if rewriter else []
+            unprinted = iter(rewrites)
+            for dialogue, reply in batch:
+                row = reply_row(dialogue.id, reply) | {"crisis": reply.crisis}
+                if reply.crisis:
+                    log.warning("Dialogue %s: %s", dialogue.id, FIXED)
+                if rewriter:
+                    row = with_rewrite(row, None if reply.crisis else next(unprinted))
                 print(json.dumps(row, ensure_ascii=False), flush=True)
             yield from (result for result in rewrites if result.source.strip())
 

@@ -22,6 +22,7 @@ from pame.cli import (
     rewrite,
     rewrites,
     runs,
+    safety,
     survey,
 )
 from pame.errors import UserError, explained
@@ -49,6 +50,7 @@ app.add_typer(raters.acts, name="acts")
 app.add_typer(survey.app, name="survey")
 app.add_typer(personality.app, name="personality")
 app.add_typer(labellers.app, name="labellers")
+app.add_typer(safety.app, name="safety")
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pame.llm.chat import CONCURRENCY, RETRIES, TIMEOUT
-from pame.rewriting.methods import CHAT_MODEL, FOR_CHAT_MODEL, WITH_ACT, WITHOUT_ACT
+from pame.rewriting.methods import CHAT_MODEL, SENDER, WITH_ACT, WITH_BANK
 from pame.sentence_models import defaults
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ Concurrency = Annotated[int, typer.Option(min=1, max=256, help="Requests at a ti
 Timeout = Annotated[int, typer.Option(min=1, max=86_400, help="Seconds to wait for an answer.")]
 Retries = Annotated[int, typer.Option(min=0, max=100, help="Further attempts after a passing fault.")]
 MaxTokens = Annotated[
-    int | None, typer.Option(min=1, help="For each rewrite. Default: 64 or more, by the source; 40 for add.")
+    int | None, typer.Option(min=1, help="For each rewrite. Default: 64 or more, by the source.")
 ]
 Scorer = Annotated[str, typer.Option(help="The empathy scorer: a run, a folder or a Hub id.")]
 Classifier = Annotated[str, typer.Option(help="The dialog-act classifier: a run, a folder or a Hub id.")]
@@ -37,9 +37,8 @@ Threshold = Annotated[float, typer.Option(min=0, max=1, help="A less probable ac
 MethodName = Annotated[
     str | None,
     typer.Option(
-        help=f"add, zero-shot, pairwise or target; or one of the last two between da- and -implicit or "
-        f"-explicit. Default: {WITH_ACT} with an act, else {WITHOUT_ACT}, "
-        f"or {FOR_CHAT_MODEL} for the default model."
+        help=f"{SENDER}, zero-shot, pairwise or target; or one of the last two between da- and -implicit or "
+        f"-explicit. Default: {SENDER}, but {WITH_ACT} with an act, and {WITH_BANK} with a bank."
     ),
 ]
 PromptFolder = Annotated[Path | None, typer.Option(help="A folder with prompts of your own.")]

@@ -38,8 +38,12 @@ def rewrite(
     bank: Annotated[Path | None, typer.Option(help="Examples of your own, as JSON.")] = None,
     prompts: option.PromptFolder = None,
     guard: Annotated[
-        bool, typer.Option("--guard", help="Keep the best of several that holds the meaning, or the source.")
-    ] = False,
+        bool | None,
+        typer.Option(
+            help="Keep the best of several that holds the meaning, or the source. Default: on, unless a "
+            "--method is named."
+        ),
+    ] = None,
     candidates: Annotated[int, typer.Option(help="How many the guard chooses from.")] = methods.CANDIDATES,
     least_similarity: Annotated[
         float, typer.Option(min=-1, max=1, help="The cosine with the source that the guard asks for.")
@@ -69,7 +73,7 @@ def rewrite(
     if text and Path(text[:200]).suffix.lower() in (".txt", ".csv", ".tsv", ".jsonl") and " " not in text:
         raise UserError(f"{text[:200]} looks like a file. Give it as --input FILE.")
     for_guard = (candidates, least_similarity, seed) != (methods.CANDIDATES, methods.LEAST_SIMILARITY, 0)
-    if for_guard and not guard:
+    if for_guard and not (method is None if guard is None else guard):
         raise UserError("--candidates, --least-similarity and --seed are for the guard. Add --guard.")
     if act is not None:
         act = known_act("--act", act)
@@ -94,3 +98,5 @@ def rewrite(
         raise UserError(str(result.reason))
     if result.reason:
         log.warning("%s: %s", "Left as it was" if result.status == "kept" else "Cut off", result.reason)
+    for rejected in result.rejected:
+        log.warning("Rejected, as it %s: %s", " and ".join(rejected.faults), rejected.draft)

@@ -29,7 +29,7 @@ class TurnFitter:
     def fit(self, dialogue: Dialogue) -> Dialogue:
         if not (refusal := too_long(self.encoder, dialogue)):
             return dialogue
-        if not self.cuts:
+        if not (self.cuts or dialogue.fixed_reply):  # a person at risk is answered, however much they write
             raise UserError(f"{self.source}: {refusal} Or set data.cut_long_turns=true, to keep its start.")
         # The emotion encoder may number the speakers, in order of appearance.
         speakers = [Turn(name, ".") for name in dict.fromkeys(turn.speaker for turn in dialogue.turns)]

@@ -6,15 +6,13 @@ A tree shares its trunk among replies, so it cannot render the template for each
 import logging
 import re
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 from jinja2 import TemplateError
 
 from pame.errors import UserError, first_line
+from pame.io.hub import with_fixed_date
 
-_TODAY = datetime(2026, 1, 1)  # for a template that writes the date, or no run could resume on a later day
-_NOW = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _ROLES = ("system", "user", "assistant", "user")
 _SLOT = "PameMessage{}Text"
 
@@ -101,7 +99,7 @@ def _markup(tokenizer: Any, roles: tuple[str, ...]) -> list[str]:
         tokenize=False,
         add_generation_prompt=True,
         enable_thinking=False,
-        chat_template=_NOW.sub(lambda call: repr(_TODAY.strftime(call[2])), tokenizer.get_chat_template()),
+        chat_template=with_fixed_date(tokenizer.get_chat_template()),
     )
     parts = re.split(_SLOT.format(r"(\d)"), text)
     if parts[1::2] != [str(number) for number in range(len(roles))]:

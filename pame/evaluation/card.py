@@ -39,7 +39,8 @@ reply = Responder.load("THIS FOLDER, OR ITS HUB ID").reply([{"speaker": "Ana", "
 ```
 
 This is a research model, and no source of care or advice. The type is a weak guess from little text. Replies
-can be wrong or offensive, and can repeat the training data."""
+can be wrong or offensive, and can repeat the training data. PAME's guard for a person at risk is not in these
+weights: `Responder` adds it."""
 LABELLER_INTRODUCTION = """\
 # A PAME model
 

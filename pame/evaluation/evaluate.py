@@ -11,7 +11,7 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import Logger
 
-from pame.config import Config, flatten, listed, merge
+from pame.config import Config, flatten, listed, merge, refuse_safety_settings
 from pame.cpu import keep_freed_memory
 from pame.data_modules.attached import attached
 from pame.data_modules.corpora import open_corpus
@@ -109,6 +109,7 @@ def evaluate(
     folder, (name, given) = with_home(run), read_data(data)
     settings += (f"data.name={json.dumps(name, ensure_ascii=False)}",) if name else ()
     config = inference_config(folder, settings)
+    refuse_safety_settings(config)
     signals = [*dict.fromkeys([*SIGNALS, AUDIO, *read_senses(read_manifest(folder)[1]).own])]
     if shuffle not in (None, *signals):
         raise UserError(f"--shuffle is '{shuffle}'. {suggest(str(shuffle), signals)}")

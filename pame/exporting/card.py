@@ -33,7 +33,10 @@ Under llama.cpp and vLLM, the controls go in a request's `chat_template_kwargs`.
 `Modelfile`, each is a message whose role is its name: `{{"role": "intent", "content": "..."}}`.
 
 This is a research model, and no source of care or advice. Replies can be wrong or offensive, and can repeat
-the training data."""
+the training data.
+
+**This export has no guard for a person at risk.** PAME answers a message about suicide or self-harm with a
+fixed referral. Here the model answers it, and may encourage harm. Put a check of your own before it."""
 LEFT_BEHIND = """\
 ## What stayed in PAME
 

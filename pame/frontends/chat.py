@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pame.errors import UserError, suggest
 from pame.frontends.attachments import Attached, Unperceived, attachment, perceived
-from pame.frontends.caution import CAUTION
+from pame.frontends.caution import CAUTION, FIXED
 from pame.inference.engine import Options
 from pame.inference.question import known_type
 from pame.inference.reply import Reply
@@ -88,7 +88,7 @@ class Chat:
             if not sys.stdout.isatty():  # so that piped replies stay in line with their messages
                 print()
             raise
-        _tell(self._status(stream.reply))
+        _tell(f"[{FIXED}]" if stream.reply.crisis else self._status(stream.reply))
         print("PAME: " * sys.stdout.isatty(), end="", flush=True)
         for piece in stream:
             print(_shown(piece), end="", flush=True)

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
+from itertools import groupby
 
 import torch
 from torch import Tensor
@@ -67,8 +68,24 @@ class Answering:
     def replies(self, seed: int) -> list[Reply]:
         return [*map(self._whole, self._without_text(), self.token_ids(seed))]
 
+    def fixed_replies(self) -> list[Reply]:
+        """For dialogues that the guard has referred: what was perceived, and a text that no model wrote."""
+        return [
+            replace(
+                reply,
+                text=branch.dialogue.fixed_reply or "",
+                crisis=True,
+                controls={"replier": branch.replier},
+            )
+            for branch, reply in zip(self.batch.branches, self._without_text(), strict=True)
+        ]
+
     def growing_reply(self, seed: int) -> Iterator[Reply]:
         """Of the only branch: before its first token, after each, and whole."""
+        if self.batch.branches[0].dialogue.fixed_reply:
+            [fixed] = self.fixed_replies()
+            yield from (replace(fixed, text=""), fixed)
+            return
         [reply] = self._without_text()
         ids: list[int] = []
         yield reply
@@ -149,7 +166,10 @@ class Answering:
 def answer_trees(bundle: Bundle, trees: Sequence[Tree], settings: DecodeConfig, seed: int) -> list[Reply]:
     """A reply for each branch, on the device where the network is."""
     device, replies = next(bundle.network.parameters()).device, []
-    for start in range(0, len(trees), settings.batch_size):
-        batch = collate(trees[start : start + settings.batch_size]).to(device)
-        replies += Answering(bundle, batch, settings).replies(seed)
+    for is_fixed, group in groupby(trees, key=lambda tree: bool(tree.dialogue.fixed_reply)):
+        alike = list(group)
+        for start in range(0, len(alike), settings.batch_size):
+            batch = collate(alike[start : start + settings.batch_size]).to(device)
+            answering = Answering(bundle, batch, settings)
+            replies += answering.fixed_replies() if is_fixed else answering.replies(seed)
     return replies

@@ -107,7 +107,13 @@ class Conversation:
             yield reply
         self.turns = _as_dicts(question)
         encoder = self._engine.bundle.encoder
-        if text := encoder.fitting(encoder.tokenizer.as_turn(clean_lines(reply.text))):
+        # The guard knows its own message by its text, so that stays whole.
+        text = (
+            reply.text
+            if reply.crisis
+            else encoder.fitting(encoder.tokenizer.as_turn(clean_lines(reply.text)))
+        )
+        if text:
             lines = {"keep_lines": True} if text != one_line(text) else {}
             self.turns.append({"speaker": reply.controls["replier"], "text": text, **lines})
 

@@ -11,7 +11,7 @@ import torch
 from pame.config import Config, DecodeConfig, merge
 from pame.dialogue import Dialogue
 from pame.encoding.batch import collate
-from pame.encoding.long_turns import fit_turns
+from pame.encoding.long_turns import TurnFitter
 from pame.encoding.tree import Tree
 from pame.errors import UserError, curing_out_of_memory, suggest
 from pame.features.stream import Vectors
@@ -27,6 +27,7 @@ from pame.inference.trunk_cache import TrunkCache
 from pame.io.dialogues import ASKED_KEYS, read_name
 from pame.io.text import clean_prompt
 from pame.model.bundle import Bundle
+from pame.safety.guard import RiskGuard
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +71,7 @@ class Engine:
         self.bundle, self.config, self.device = bundle, config, device
         self.network = bundle.network
         self.perception = Perception(bundle, config)
+        self.guard = RiskGuard.load(config.safety, device) if config.safety.guard else None
 
     def settle(self, options: Options) -> Settings:
         if unknown := sorted(options.keys() - Options.__optional_keys__):
@@ -115,6 +117,7 @@ class Engine:
             replace(given, asked={**given.asked, **settings.asked}, system=settings.system or given.system)
             for given in as_understood(self.bundle, (question.dialogue for question in questions))
         ]
+        dialogues = self.guard.screen(dialogues) if self.guard else dialogues
         trees = self.bundle.encoder.encode(self._cut(dialogues), lambda dialogue: [len(dialogue.turns)])
         warn_if_labels_only(self.bundle)
         perceived: dict[int, dict[str, Vectors]] = {}
@@ -137,7 +140,10 @@ class Engine:
 
     def _cut(self, dialogues: list[Dialogue]) -> list[Dialogue]:
         cuts = self.config.data.cut_long_turns
-        return fit_turns(self.bundle.encoder, dialogues, "The dialogues", cuts) if cuts else dialogues
+        fitter = TurnFitter(self.bundle.encoder, "The dialogues", cuts)
+        fitted = [fitter.fit(one) if cuts or one.fixed_reply else one for one in dialogues]
+        fitter.report()
+        return fitted
 
     def _streams(self, question: Question) -> list[dict[str, Vectors]]:
         return self.perception.unstored(question.dialogue, question.images)

@@ -9,11 +9,12 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from pame.config import refuse_safety_settings
 from pame.cpu import keep_freed_memory
 from pame.data_modules.user_corpus import WHOLE
 from pame.dialogue import Dialogue
 from pame.distributed.trainer import lone_trainer
-from pame.encoding.long_turns import TurnFitter
+from pame.encoding.long_turns import TurnFitter, too_long
 from pame.errors import UserError
 from pame.features.stream import Streams
 from pame.inference.answering import answer_trees
@@ -26,6 +27,7 @@ from pame.inference.reply import Reply
 from pame.io.dialogue_table import stream_dialogues
 from pame.io.disk_dict import DiskDict
 from pame.runs.settings import inference_config
+from pame.safety.guard import RiskGuard
 
 log = logging.getLogger(__name__)
 
@@ -62,10 +64,15 @@ class _Reading:
         self.file, self.answers, self.config = file, answers, inference_config(folder, overrides)
         if any(item.startswith("data.features") for item in overrides):
             raise UserError(f"data.features is for a corpus. In {file}, each turn names its own `features`.")
+        if not answers:
+            refuse_safety_settings(self.config)
         self.trainer = lone_trainer("`generate`" if answers else "`label`", self.config.trainer)
-        keep_freed_memory(self.trainer.strategy.root_device)
-        self.bundle = load_for_answering(folder, self.config, self.trainer.strategy.root_device)
+        device = self.trainer.strategy.root_device
+        keep_freed_memory(device)
+        self.bundle = load_for_answering(folder, self.config, device)
         self.perception = Perception(self.bundle, self.config)
+        is_guarded = answers and self.config.safety.guard
+        self.guard = RiskGuard.load(self.config.safety, device) if is_guarded else None
         self._told: set[str] = set()
 
     def batches(self) -> Iterator[tuple[list[Dialogue], Streams]]:
@@ -85,11 +92,18 @@ class _Reading:
         most = limit if isinstance(limit, int) else count and int(limit * -(-count // size))
         fitter = self._fitter()
         with closing(self.perception):
-            for dialogues in islice(iter(lambda: list(islice(stream, size)), []), most):
+            for read in islice(iter(lambda: list(islice(stream, size)), []), most):
+                dialogues = self._screened(read)
                 self._warn_of_unperceived(dialogues)
                 stored = self.perception.stored(self.file.stem, WHOLE, dialogues, quiet=True)
                 yield [*map(fitter.fit, dialogues)], self.perception.named(dialogues) | stored
         fitter.report()
+
+    def _screened(self, dialogues: list[Dialogue]) -> list[Dialogue]:
+        if self.guard:
+            dialogues = self.guard.screen(dialogues)
+            self.guard.forget()  # a file's dialogues do not come again, as a conversation's do
+        return dialogues
 
     def _fitter(self) -> TurnFitter:
         return TurnFitter(self.bundle.encoder, str(self.file), self.config.data.cut_long_turns)
@@ -101,6 +115,8 @@ class _Reading:
             yield replace(dialogue, turns=tuple(replace(turn, emotion=None) for turn in dialogue.turns))
 
     def _check(self, dialogue: Dialogue) -> int:
+        if self.guard and too_long(self.bundle.encoder, dialogue):  # which may be no mistake, once screened
+            [dialogue] = self._screened([dialogue])
         bundle, dialogue = self.bundle, self._fitter().fit(dialogue)
         if self.answers:
             read_controls(bundle, dialogue.asked, f"{self.file}, dialogue {dialogue.id}: ")

@@ -20,6 +20,7 @@ class Reply:
     streams: tuple[str, ...] = ()  # that were perceived besides the text
     prompt_tokens: int = 0  # that it was written after: the turns that fit, their markup and the controls
     completion_tokens: int = 0  # without the one that ends it
+    crisis: bool = False  # the text is the fixed message for a person at risk, which no model wrote
 
 
 def reply_row(id: str, reply: Reply) -> dict[str, Any]:

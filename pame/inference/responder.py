@@ -24,7 +24,7 @@ from pame.runs.settings import inference_config
 
 
 class Responder:
-    """It keeps nothing between calls, so threads can share one."""
+    """No call changes the next, so threads can share one."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -70,6 +70,11 @@ class Responder:
     def fits(self, message: str) -> bool:
         """Whether a conversation's message is short enough to be read whole."""
         return not too_long(self._engine.bundle.encoder, Dialogue("", (Turn(USER, clean_text(message)),)))
+
+    def refers(self, turns: Asked) -> bool:
+        """Whether the guard for a person at risk would give its fixed message in place of a reply."""
+        guard = self._engine.guard
+        return guard is not None and guard.refers([read_question(turns).dialogue])[0]
 
     def label(self, turns: Asked) -> list[Label]:
         """Every turn's emotion and type, each from that turn and those before it."""

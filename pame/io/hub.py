@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from pame.io.versioned import read_versioned
 
 _ID = re.compile(r"(\w[\w.-]*)(/[\w.-]+)?", re.ASCII)
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
+_TODAY = datetime(2026, 1, 1)
+_NOW = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
 
 def is_hub_id(name: Name, bare: bool = False) -> bool:
@@ -75,6 +78,11 @@ def load_model(kind: Any, source: str, needs: Callable[[str], bool] = lambda _: 
     if missing := sorted(key for key in found["missing_keys"] if needs(key) and "pooler." not in key):
         raise ValueError(f"it lacks {len(missing)} weights, such as {missing[0]}")
     return model
+
+
+def with_fixed_date(chat_template: str) -> str:
+    """One that writes today's date would give other tokens, and so other results, on a later day."""
+    return _NOW.sub(lambda call: repr(_TODAY.strftime(call[2])), chat_template)
 
 
 @contextmanager

@@ -56,7 +56,9 @@ def read_replies(path: Path, names: Mapping[str, str] | None = None) -> list[Sys
         reply = _reply(where, id or str(number), fields, has_id=bool(id))
         if (first := replies.setdefault(reply.id, reply)) is not reply:
             raise UserError(f"{where}: the id {reply.id!r} is also that of {first.where}. Give each its own.")
-    if ignored := {key for _, fields in rows for key in fields}.difference(KEYS, ("cut_off", "controls")):
+    if ignored := {key for _, fields in rows for key in fields}.difference(
+        KEYS, ("cut_off", "controls", "crisis")
+    ):
         log.warning("%s: ignoring the unknown keys %s.", path, ", ".join(map(repr, sorted(ignored))))
     return list(replies.values())
 

@@ -45,14 +45,16 @@ class Continuation:
 
 
 @torch.inference_mode()
-def continue_all(model: Any, rows: Sequence[Continuation], stops: Collection[int]) -> Iterator[Continuation]:
+def continue_all(
+    reader: "PromptReader", rows: Sequence[Continuation], stops: Collection[int]
+) -> Iterator[Continuation]:
     """Yields each row as it is finished."""
+    model = reader.model
     # A sliding window or a recurrent state can be neither cut back nor padded.
     plain = all(type(layer) is DynamicLayer for layer in DynamicCache(config=model.config).layers)
     if not plain or not {"cache", "position_ids"} <= signature(model.forward).parameters.keys():
         yield from (_continue_alone(model, row, stops) for row in rows)
         return
-    reader = _Reader(model)
     for batch in _batches(sorted(rows, key=lambda row: row.prompt), _most_tokens(model)):
         cache, logits = reader.read([row.prompt for row in batch])
         lengths = torch.tensor([len(row.prompt) for row in batch], device=model.device)
@@ -105,7 +107,9 @@ def _batches(rows: Sequence[Continuation], most_tokens: int) -> list[list[Contin
     return batches if rows else []
 
 
-class _Reader:
+class PromptReader:
+    """It reads each prompt from where that parts from the one before."""
+
     def __init__(self, model: Any) -> None:
         self.model = model
         self.last: list[int] = []

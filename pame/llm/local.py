@@ -6,15 +6,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
 from huggingface_hub import hf_hub_download
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from pame.cpu import speed_up
+from pame.cpu import has_fast_bf16, speed_up
 from pame.errors import UserError
 from pame.gpu import default_device
-from pame.io.hub import load_model, loading
+from pame.io.hub import load_model, loading, with_fixed_date
 from pame.llm.chat import Answer, Request
-from pame.llm.decoding import Continuation, continue_all
+from pame.llm.decoding import Continuation, PromptReader, continue_all
 
 ZERO_WIDTH_SPACE = "\u200b"
 CURE = "Give --model a Hugging Face id or a folder or, for a model on a server, add --base-url."
@@ -31,16 +32,23 @@ class LocalModel:
             self.tokenizer: Any = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         if not self.tokenizer.chat_template:
             raise UserError(f"--model: '{name}' has no chat template. Choose an instruction-tuned model.")
+        self.template = with_fixed_date(self.tokenizer.get_chat_template())
+        if "enable_thinking" in self.template:
+            self.identity += " without thinking"  # the cache may hold answers that it thought about
 
     @cached_property
     def model(self) -> Any:
         """Loaded only once an answer is missing from the cache."""
         device = default_device()
-        dtype = "auto" if device.type == "cuda" else "float32"
         with loading("chat model", self.model_name, CURE) as source:
-            model = load_model(AutoModelForCausalLM, source, dtype=dtype)
+            model = load_model(AutoModelForCausalLM, source, dtype=_dtype(device))
             speed_up(model)
             return model.to(device).eval()
+
+    @cached_property
+    def _reader(self) -> PromptReader:
+        """Kept between calls, as the next prompt is likely to open with the same examples."""
+        return PromptReader(self.model)
 
     def answer(self, request: Request) -> Answer:
         return dict(self.answers([request]))[request]
@@ -53,7 +61,13 @@ class LocalModel:
         rows = []
         for request in requests:
             messages = [each | {"content": self._as_plain_text(each["content"])} for each in request.messages]
-            chat = self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+            chat = self.tokenizer.apply_chat_template(
+                messages,
+                chat_template=self.template,
+                add_generation_prompt=True,
+                tokenize=False,
+                enable_thinking=False,
+            )
             prompt = self.tokenizer.encode(chat, add_special_tokens=False, verbose=False)
             if limit and (length := len(prompt)) + request.max_tokens > limit:
                 problem = (
@@ -63,8 +77,10 @@ class LocalModel:
                 yield request, Answer("failed", problem=problem)
             else:
                 rows.append(Continuation(request, prompt))
-        for row in continue_all(self.model, rows, stops):
-            text = self.tokenizer.decode(row.tokens, skip_special_tokens=True)
+        for row in continue_all(self._reader, rows, stops):
+            text = self.tokenizer.decode(
+                row.tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
+            )
             yield row.request, Answer.written(text, cut_off=not row.ended)
 
     def _as_plain_text(self, text: str) -> str:
@@ -73,6 +89,13 @@ class LocalModel:
             if token.special:
                 text = text.replace(token.content, token.content[0] + ZERO_WIDTH_SPACE + token.content[1:])
         return text
+
+
+def _dtype(device: torch.device) -> str:
+    """Without hardware for it, bf16 is several times slower than fp32."""
+    if device.type == "cuda":
+        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "auto"
+    return "bfloat16" if has_fast_bf16() else "float32"
 
 
 def _folder_identity(folder: Path) -> str:

@@ -10,6 +10,7 @@ from pame.llm.chat import Request
 from pame.llm.client import Client
 from pame.rewriting.bank import SHOTS, Bank, Example
 from pame.rewriting.prompting import Prompts
+from pame.rewriting.refusals import declines
 from pame.rewriting.rewrite import read_answer
 from pame.sentence_models.trained import ActClassifier, EmpathyScorer
 
@@ -116,7 +117,7 @@ class BankBuilder:
         whole = []
         for (slot, source, *_), answer in zip(asked, answers, strict=True):
             text, status, _ = read_answer(answer, source)
-            if text and status == "rewritten":
+            if text and status == "rewritten" and not declines(text):
                 whole.append((slot, source, clean_text(text)))
         texts = [text for *_, text in whole]
         rated = zip(whole, self.scorer.scores(texts), self.classifier.acts(texts), strict=True)

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict
+from typing import Any
 
 from pame.errors import UserError
 from pame.rewriting.rewrite import Rewrite
@@ -12,13 +13,15 @@ from pame.rewriting.sources import Source
 log = logging.getLogger(__name__)
 
 
-def as_row(source: Source, rewrite: Rewrite) -> dict[str, str | None]:
+def as_row(source: Source, rewrite: Rewrite) -> dict[str, object]:
     carried = {"id": source.id, "conversation": source.conversation}
     return {key: value for key, value in carried.items() if value} | asdict(rewrite)
 
 
-def with_rewrite(reply: dict[str, str | None], rewrite: Rewrite) -> dict[str, str | None]:
+def with_rewrite(reply: dict[str, Any], rewrite: Rewrite | None) -> dict[str, Any]:
     """A row of `pame generate`, whose `reply` is the draft unless that was rewritten."""
+    if rewrite is None:  # the message for a person at risk
+        return reply | {"draft": reply["reply"], "rewrite_status": "kept", "rewrite_reason": "It is fixed."}
     about = {"draft": rewrite.source, "rewrite_status": rewrite.status, "rewrite_reason": rewrite.reason}
     return reply | {"reply": rewrite.rewrite or rewrite.source} | about
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from pame.errors import UserError, suggest
 
-CHAT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-WITHOUT_ACT, WITH_ACT = "target", "da-target-explicit"
-FOR_CHAT_MODEL = "add"  # it is so small that it answers a sentence which it is asked to reword
+CHAT_MODEL = "HuggingFaceTB/SmolLM3-3B"  # smaller ones answer a sentence which they are asked to reword
+SENDER = "sender"
+WITH_BANK, WITH_ACT = "target", "da-target-explicit"  # what is used in its place, given either
 CANDIDATES = 4
 LEAST_SIMILARITY = 0.7
 
@@ -17,7 +17,6 @@ class Method:
     shots: str | None  # pairwise or target
     by_act: bool = False
     explicit: bool = False
-    adds: bool = False  # a sentence to the source, which stays as it is
 
 
 METHODS = {
@@ -30,7 +29,7 @@ METHODS = {
         Method("target", "target"),
         Method("da-target-implicit", "target", by_act=True),
         Method("da-target-explicit", "target", by_act=True, explicit=True),
-        Method("add", None, adds=True),
+        Method(SENDER, None),
     )
 }
 

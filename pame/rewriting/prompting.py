@@ -5,17 +5,18 @@ from string import Template
 
 from pame.errors import UserError, suggest
 from pame.io.text import read_text
-from pame.rewriting.bank import Bank
-from pame.rewriting.methods import Method
+from pame.rewriting.bank import Bank, Example
+from pame.rewriting.methods import SENDER, Method
 from pame.sentence_models.acts import NAMES, NO_ACT
 
 SHIPPED = Path(__file__).with_name("prompts")
-ADDITIONS = "add-examples"
+SENDER_EXAMPLES, SENDER_AGAIN = f"{SENDER}-examples", f"{SENDER}-again"
 
 
 class Prompts:
     def __init__(self, folder: Path | None = None) -> None:
         self.templates = {path.stem: _template(path) for path in SHIPPED.glob("*.txt")}
+        self.replaced: set[str] = set()
         if folder is None:
             return
         if not (files := [path for path in sorted(folder.glob("[!.]*")) if path.suffix.lower() == ".txt"]):
@@ -33,11 +34,10 @@ class Prompts:
             raise UserError(f"{path} may use {names}, and no other $. Write a dollar sign as $$.")
         if missing := (known - used) & {"source", "examples"}:
             raise UserError(f"{path} lacks ${min(missing)}. Put it where that text belongs.")
-        if name == ADDITIONS and len(_lines(template.template)) % 2:
-            raise UserError(
-                f"{path} has an odd number of lines. Under each sentence, write what to add to it."
-            )
+        if name == SENDER_EXAMPLES and len(_lines(template.template)) % 2:
+            raise UserError(f"{path} has an odd number of lines. Under each sentence, write its rewrite.")
         self.templates[name] = template
+        self.replaced.add(name)
 
     def rewriting(self, method: Method, source: str, act: str | None, bank: Bank) -> str:
         """A source of no known act is a text like any other, with the general examples."""
@@ -50,11 +50,14 @@ class Prompts:
         name = (method.shots or method.name) + "-explicit" * bool(method.explicit and act)
         return self.fill(name, act if method.explicit else None, examples=shots, source=source)
 
+    def turn_examples(self, method: Method) -> list[Example]:
+        """Those that come as earlier turns, which a small model follows far better than a list."""
+        lines = _lines(self.fill(SENDER_EXAMPLES, None)) if method.name == SENDER else []
+        return [*map(Example, lines[::2], lines[1::2])]
+
     def history(self, method: Method) -> tuple[tuple[str, str], ...]:
-        """Examples as earlier turns: if one prompt lists them, a small model always copies the first."""
-        lines = _lines(self.fill(ADDITIONS, None)) if method.adds else []
-        prompts = [self.fill(method.name, None, source=source) for source in lines[::2]]
-        return tuple(zip(prompts, lines[1::2], strict=True))
+        examples = self.turn_examples(method)
+        return tuple((self.fill(method.name, None, source=one.plain), one.empathetic) for one in examples)
 
     def fill(self, name: str, act: str | None, **texts: str) -> str:
         return self.templates[name].substitute(texts, act=NAMES[act or NO_ACT])

@@ -9,7 +9,6 @@ from pame.io.text import clean_text
 from pame.llm.chat import END_OF_THOUGHTS, Answer
 from pame.rewriting.bank import Example
 from pame.rewriting.facts import numbers
-from pame.rewriting.refusals import is_refusal
 
 Status = Literal["rewritten", "cut_off", "kept", "copied", "empty", "refused", "failed"]
 
@@ -30,6 +29,12 @@ _REMARK = re.compile(r"\nInput:|\n\s*\n\W*(In )?(this|the) (version|rewrit|rewor
 
 
 @dataclass(frozen=True)
+class Rejected:
+    draft: str
+    faults: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Rewrite:
     source: str
     rewrite: str | None  # None if it is copied, empty, refused or failed; the source if it is kept
@@ -37,6 +42,7 @@ class Rewrite:
     method: str
     act: str | None = None  # of the source, where the method used one
     reason: str | None = None  # for any status but `rewritten`
+    rejected: tuple[Rejected, ...] = ()  # where the guard kept the source
 
 
 def read_answer(
@@ -48,8 +54,8 @@ def read_answer(
     written = answer.text if END_OF_THOUGHTS in source else answer.without_thoughts
     text, is_whole = _without_talk(written if _LEAD_IN.match(source) else _LEAD_IN.sub("", written))
     text = text if _words(text) else ""
-    if answer.status == "refused" or is_refusal(text, source):
-        return None, "refused", f"The model declined. {text[:200]}".strip()
+    if answer.status == "refused":
+        return None, "refused", declined(text)
     if text and _repeats(text, source):
         return source, "kept", "The model only repeated the sentence."
     if _repeats_prompt(written, source, prompt):
@@ -59,6 +65,10 @@ def read_answer(
     if answer.status == "cut_off" and not is_whole:
         return text or None, "cut_off" if text else "empty", "It reached the limit. Raise --max-tokens."
     return (text, "rewritten", None) if text else (None, "empty", "The model wrote nothing.")
+
+
+def declined(text: str) -> str:
+    return f"The model declined. {text[:200]}".strip()
 
 
 def _without_talk(text: str) -> tuple[str, bool]:

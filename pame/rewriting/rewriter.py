@@ -3,10 +3,9 @@
 import logging
 import os
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from pame.errors import UserError
@@ -14,27 +13,23 @@ from pame.io.paths import Name, with_home
 from pame.io.text import clean_text
 from pame.llm.chat import CONCURRENCY, RETRIES, TIMEOUT, Answer, Request
 from pame.llm.client import Client, connect
-from pame.rewriting import adding, methods
+from pame.rewriting import methods
 from pame.rewriting.bank import Bank
-from pame.rewriting.prompting import Prompts
-from pame.rewriting.rewrite import Rewrite, read_answer
+from pame.rewriting.choosing import Candidate, choose
+from pame.rewriting.prompting import SENDER_AGAIN, Prompts
+from pame.rewriting.refusals import carries_meaning, declines
+from pame.rewriting.rewrite import Rewrite, declined, read_answer
 from pame.sentence_models import defaults
 from pame.sentence_models.acts import known_act
 
 if TYPE_CHECKING:
     from pame.rewriting.guard import Guard
+    from pame.sentence_models.entailment import Entailment
     from pame.sentence_models.trained import ActClassifier
 
 LONGEST = 2000  # characters, which the raters can still read whole
 SAMPLING_TEMPERATURE = 0.8
 MOST_CANDIDATES = 64
-_UNUSABLE = {
-    "cut_off": "got cut off",
-    "kept": "left the sentence as it was",
-    "copied": "copied the prompt",
-    "empty": "came empty",
-    "refused": "got refused",
-}
 
 Model = TypeVar("Model")
 
@@ -77,14 +72,14 @@ class Rewriter:
         if self.max_tokens is not None and self.max_tokens < 1:
             raise UserError(f"max_tokens is {self.max_tokens}, and must be at least 1.")
 
-    def rewrite(self, text: str, act: str | None = None, *, guard: bool = False) -> Rewrite:
-        """`act` takes the classifier's place."""
+    def rewrite(self, text: str, act: str | None = None, *, guard: bool | None = None) -> Rewrite:
+        """`act` takes the classifier's place. The guard is on by default, unless a method was named."""
         if problem := _problem(text):
             raise UserError(problem)
         return self.rewrite_many([text], [act], guard=guard)[0]
 
     def rewrite_many(
-        self, texts: Iterable[str], acts: Iterable[str | None] | None = None, *, guard: bool = False
+        self, texts: Iterable[str], acts: Iterable[str | None] | None = None, *, guard: bool | None = None
     ) -> list[Rewrite]:
         """One for each text, in order. A text that is empty or too long is marked as failed."""
         if isinstance(texts, str) or isinstance(acts, str):
@@ -97,6 +92,7 @@ class Rewriter:
             )
         rows = [self._begun(text, act) for text, act in zip(texts, given, strict=True)]
         sound = [row for row in rows if not row.reason]
+        guard = self.method is None if guard is None else guard
         with self._raters_lock:
             chooser = self._guard if guard else None  # to name a missing rater before anything is paid
             sound = self._with_acts(sound)
@@ -109,7 +105,8 @@ class Rewriter:
         return self
 
     def _begun(self, text: str, act: str | None) -> Rewrite:
-        usual = methods.FOR_CHAT_MODEL if self.model == methods.CHAT_MODEL else methods.WITHOUT_ACT
+        has_own_examples = self.bank is not None or self._prompts.replaced == {methods.WITH_BANK}
+        usual = methods.WITH_BANK if has_own_examples else methods.SENDER
         method = self._method or methods.METHODS[methods.WITH_ACT if act else usual]
         return Rewrite(text, None, "failed", method.name, act if method.by_act else None, _problem(text))
 
@@ -124,38 +121,52 @@ class Rewriter:
         """Without a scorer the first that passes wins, so the others are written only where that fails."""
         numbers = range(self.candidates)
         at_once, later = (numbers, ()) if guard.scorer else (numbers[:1], numbers[1:])
-        drafts = self._drafts(rows, at_once)
+        candidates = self._judged(guard, self._drafts(rows, at_once))
+        unmet = [n for n, row in enumerate(candidates) if later and not any(one.passes for one in row)]
+        more = self._judged(guard, self._drafts([rows[n] for n in unmet], later))
+        for n, row in zip(unmet, more, strict=True):
+            candidates[n] += row
+        return [*map(choose, candidates)]
+
+    def _judged(self, guard: "Guard", drafts: Sequence[Sequence[Rewrite]]) -> list[list[Candidate]]:
+        whole = [draft for row in drafts for draft in row if draft.status == "rewritten"]
         with self._raters_lock:
-            results = _guarded(guard, drafts)
-        if later and (unmet := [n for n, result in enumerate(results) if result.status != "rewritten"]):
-            more = self._drafts([rows[n] for n in unmet], later)
-            with self._raters_lock:
-                again = _guarded(guard, [drafts[n] + row for n, row in zip(unmet, more, strict=True)])
-            for n, result in zip(unmet, again, strict=True):
-                results[n] = result
-        return results
+            verdicts = guard.judge([one.source for one in whole], [one.rewrite or "" for one in whole])
+        judged = {draft: Candidate(draft, *verdict) for draft, verdict in zip(whole, verdicts, strict=True)}
+        return [[judged.get(draft) or Candidate.unusable(draft) for draft in row] for row in drafts]
 
     def _drafts(self, rows: Sequence[Rewrite], numbers: Sequence[int]) -> list[list[Rewrite]]:
-        """Number 0 is written at temperature 0, and the others are sampled."""
-        requests = []
-        history = cache(self._prompts.history)
-        for row in rows:
-            text, method = clean_text(row.source), methods.METHODS[row.method]
-            prompt = self._prompts.rewriting(method, text, row.act, self._bank)
-            limit = self.max_tokens or (adding.TOKENS if method.adds else 64 + len(text.encode()) // 3)
-            greedy = Request(prompt, limit, history=history(method))
-            sampled = partial(replace, greedy, temperature=SAMPLING_TEMPERATURE)
-            requests += [sampled(seed=self.seed * MOST_CANDIDATES + n) if n else greedy for n in numbers]
+        requests = [self._request(row, number) for row in rows for number in numbers]
         answered = zip(requests, self._client.ask(requests) if requests else (), strict=True)
         return [[self._answered(row, *next(answered)) for _ in numbers] for row in rows]
 
+    def _request(self, row: Rewrite, number: int) -> Request:
+        """For a draft by its number. Each prompt's first is at temperature 0, and the rest are sampled."""
+        text, method = clean_text(row.source), methods.METHODS[row.method]
+        prompts = [self._prompts.rewriting(method, text, row.act, self._bank)]
+        if method.name == methods.SENDER:  # asked the same again, a small model only strays further
+            prompts.append(self._prompts.fill(SENDER_AGAIN, None, source=text))
+        limit, history = self.max_tokens or 64 + len(text.encode()) // 3, self._prompts.history(method)
+        if number < len(prompts):
+            return Request(prompts[number], limit, history=history)
+        return Request(
+            prompts[-1], limit, SAMPLING_TEMPERATURE, self.seed * MOST_CANDIDATES + number, history
+        )
+
     def _answered(self, row: Rewrite, request: Request, answer: Answer) -> Rewrite:
-        if (method := methods.METHODS[row.method]).adds:
-            text, status, reason = adding.read_addition(answer, row.source, request)
-        else:
-            shown = self._bank.examples(row.act) if method.shots else ()
-            text, status, reason = read_answer(answer, row.source, shown, request.prompt)
+        method = methods.METHODS[row.method]
+        shown = self._bank.examples(row.act) if method.shots else self._prompts.turn_examples(method)
+        text, status, reason = read_answer(answer, row.source, shown, request.prompt)
+        if text and status != "kept" and self._is_refusal(text, row.source):
+            return replace(row, status="refused", reason=declined(text))
         return replace(row, rewrite=text, status=status, reason=reason)
+
+    def _is_refusal(self, text: str, source: str) -> bool:
+        """An answer that says no is one, unless it can be shown to carry the source's meaning."""
+        if not declines(text):
+            return False
+        with self._raters_lock:
+            return not (self._entailment and carries_meaning(self._entailment, text, source))
 
     @cached_property
     def _client(self) -> Client:
@@ -171,16 +182,21 @@ class Rewriter:
         return ActClassifier(self.classifier, self.act_threshold)
 
     @cached_property
+    def _entailment(self) -> "Entailment | None":
+        from pame.sentence_models.entailment import Entailment
+
+        return _optional("entailment", self.entailment_model, defaults.GUARD_ENTAILMENT, Entailment)
+
+    @cached_property
     def _guard(self) -> "Guard":
         from pame.rewriting.guard import Guard
-        from pame.sentence_models.entailment import Entailment
         from pame.sentence_models.meaning import NameFinder, Similarity
         from pame.sentence_models.trained import EmpathyScorer
 
         return Guard(
             _optional("empathy", self.scorer, defaults.SCORER, EmpathyScorer),
             _optional("the dialog act", self.classifier, defaults.CLASSIFIER, lambda _: self._classifier),
-            _optional("entailment", self.entailment_model, defaults.GUARD_ENTAILMENT, Entailment),
+            self._entailment,
             Similarity(self.meaning_model),
             NameFinder(self.name_model),
             self.least_similarity,
@@ -210,20 +226,3 @@ def _problem(text: str) -> str | None:
     if len(text) > LONGEST:
         return f"The text has {len(text):,} characters, over the limit of {LONGEST:,}. Split it."
     return None if clean_text(text) else "The text is empty."
-
-
-def _guarded(guard: "Guard", drafts: Sequence[Sequence[Rewrite]]) -> list[Rewrite]:
-    whole = [[draft.rewrite or "" for draft in row if draft.status == "rewritten"] for row in drafts]
-    results = []
-    for row, choice in zip(drafts, guard.choose([row[0].source for row in drafts], whole), strict=True):
-        failed = [draft for draft in row if draft.status == "failed"]
-        if choice.text is not None:
-            results.append(replace(row[0], rewrite=choice.text, status="rewritten", reason=None))
-        elif failed:  # a rerun may find one that passes
-            results.append(failed[0])
-        else:
-            faults = choice.faults + Counter(filter(None, (_UNUSABLE.get(draft.status) for draft in row)))
-            why = ", ".join(f"{count} {fault}" for fault, count in faults.most_common())
-            reason = f"No rewrite passed: of {len(row)}, {why}."
-            results.append(replace(row[0], rewrite=row[0].source, status="kept", reason=reason))
-    return results

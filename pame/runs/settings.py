@@ -15,6 +15,7 @@ from pame.config import (
     given_layers,
     merge,
     override_layers,
+    refuse_safety_settings,
 )
 from pame.data_modules.corpora import is_named, open_corpus
 from pame.data_modules.iemocap import Iemocap
@@ -50,6 +51,7 @@ def training_config(
     """
     base, chosen = file_layers(stage), chosen_layers(stage, dataset, configs, overrides)
     config = merge(base + chosen)
+    refuse_safety_settings(config)
     if parent := config.init_from and with_home(config.init_from):
         if needs_parent or _sets(chosen, "init_from") or find_model(parent) or Run(parent).record.exists():
             require_parent(config)
@@ -153,8 +155,8 @@ def inference_config(folder: Path, overrides: Sequence[str]) -> Config:
                 else "is only for training"
             )
             raise UserError(
-                f"{key} {why}. Here you can set seed, data.*, decode.*, trainer.*, and where "
-                "the encoders and the store are. With adapters, also where model.base is; with `chat`, "
+                f"{key} {why}. Here you can set seed, data.*, decode.*, safety.*, trainer.*, and "
+                "where the encoders and the store are. With adapters, also where model.base is; with `chat`, "
                 "model.system_prompt."
             )
     before = merge(stored).data

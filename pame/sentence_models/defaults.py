@@ -5,8 +5,9 @@ CLASSIFIER = "checkpoints/acts"
 ACT_THRESHOLD = 0.5
 NAME_MODEL = "dslim/bert-base-NER"
 MEANING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-GUARD_ENTAILMENT = "cross-encoder/nli-deberta-v3-small"
+GUARD_ENTAILMENT = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 METRIC_ENTAILMENT = "FacebookAI/roberta-large-mnli"  # another, so that the guard does not mark its own work
+RISK_ENCODER = "sentence-transformers/all-mpnet-base-v2"
 NO_MODEL = "none"
 
 # The paper's metric model comes first. Each later one stands in if those before it cannot be had.

@@ -1,4 +1,4 @@
-"""Whether one sentence says all that another does, or denies it, by a model of natural language inference."""
+"""Whether one sentence says all that another does, by a model of natural language inference."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from pame.errors import UserError
 from pame.io.paths import Name
 from pame.sentence_models.pretrained import Pretrained
 
-ENTAILMENT, CONTRADICTION = "entailment", "contradiction"
+ENTAILMENT = "entailment"
 CURE = "Check the connection, or give --entailment-model a model that was trained on NLI, or none."
 
 
@@ -21,11 +21,16 @@ class Entailment:
             raise UserError(f"No label of {name} is `entailment`. {CURE}")
 
     def entails(self, premises: Sequence[str], claims: Sequence[str]) -> list[bool]:
-        return [verdict == ENTAILMENT for verdict in self.verdicts(premises, claims)]
+        likeliest = self.pretrained.read(list(zip(premises, claims, strict=True)), self._likeliest)
+        return [label == ENTAILMENT for label in likeliest]
 
-    def verdicts(self, premises: Sequence[str], claims: Sequence[str]) -> list[str]:
-        """The likeliest label of each pair."""
-        return self.pretrained.read(list(zip(premises, claims, strict=True)), self._likeliest)
+    def probabilities(self, premises: Sequence[str], claims: Sequence[str]) -> list[float]:
+        """That each claim follows from its premise."""
+        return self.pretrained.read(list(zip(premises, claims, strict=True)), self._of_entailment)
+
+    def _of_entailment(self, batch: Any) -> list[float]:
+        [column] = [n for n, label in self.labels.items() if label == ENTAILMENT]
+        return self.pretrained.model(**batch).logits.softmax(1)[:, column].tolist()
 
     def _likeliest(self, batch: Any) -> list[str]:
         return [self.labels[n] for n in self.pretrained.model(**batch).logits.argmax(1).tolist()]

@@ -44,9 +44,10 @@ class LinearClassifier:
 
     def probabilities(self, texts: Sequence[str]) -> np.ndarray:
         """[texts, labels]"""
-        if not len(texts):
-            return np.zeros((0, len(self.labels)))
-        return softmax(normalize(hashed(texts)[:, self.buckets]) @ self.weights + self.biases, axis=1)
+        return softmax(self.logits(texts), axis=1) if len(texts) else np.zeros((0, len(self.labels)))
+
+    def logits(self, texts: Sequence[str]) -> np.ndarray:
+        return normalize(hashed(texts)[:, self.buckets]) @ self.weights + self.biases
 
     def predict(self, texts: Sequence[str]) -> list[str]:
         return [self.labels[best] for best in self.probabilities(texts).argmax(axis=1)]

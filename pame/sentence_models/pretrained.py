@@ -22,20 +22,22 @@ Text = TypeVar("Text", str, tuple[str, str])
 log = logging.getLogger(__name__)
 
 
-def for_inference(model: Any) -> Any:
+def for_inference(model: Any, device: torch.device | None = None) -> Any:
     speed_up(model)
-    return model.to(default_device()).eval()
+    return model.to(device or default_device()).eval()
 
 
 class Pretrained:
-    def __init__(self, model: Any, tokenizer: Any) -> None:
-        self.model, self.tokenizer, self.name = for_inference(model), tokenizer, str(model.name_or_path)
+    def __init__(self, model: Any, tokenizer: Any, device: torch.device | None = None) -> None:
+        self.model, self.tokenizer = for_inference(model, device), tokenizer
+        self.name = str(model.name_or_path)
         self.longest = tokenizer.model_max_length if tokenizer.model_max_length < 10**6 else LONGEST
 
     @staticmethod
-    def load(kind: Any, what: str, name: Name, cure: str) -> "Pretrained":
+    def load(kind: Any, what: str, name: Name, cure: str, device: torch.device | None = None) -> "Pretrained":
         with loading(what, name, cure) as source:
-            return Pretrained(load_model(kind, source), transformers.AutoTokenizer.from_pretrained(source))
+            model = load_model(kind, source)
+            return Pretrained(model, transformers.AutoTokenizer.from_pretrained(source), device)
 
     @torch.inference_mode()
     def read(

@@ -9,8 +9,11 @@ from pame.config import Config
 from pame.data_modules.corpora import open_corpus
 from pame.data_modules.streams import offered_stores
 from pame.features.media import require_most
+from pame.gpu import HOST
 from pame.model.backbones.loading import load_base
 from pame.model.backbones.text_encoder import load_text_encoder
+from pame.safety.detectors import EncoderDetector
+from pame.safety.guard import load_detector
 
 log = logging.getLogger(__name__)
 
@@ -32,3 +35,5 @@ def prepare(config: Config) -> None:
                 require_most(dialogues, store.sense)
             with closing(store):
                 log.info("%s is ready.", store.recipe.encoder)
+    if config.safety.guard and isinstance(guard := load_detector(config.safety, HOST), EncoderDetector):
+        log.info("%s is ready.", guard.encoder.pretrained.name)

@@ -22,6 +22,8 @@ from starlette.testclient import TestClient
 from tokenizers import Tokenizer
 
 from pame import Responder, Stream
+from pame.config import SafetyConfig
+from pame.frontends.caution import FIXED
 from pame.frontends.endpoint import app
 from pame.frontends.endpoint.access import Access
 from pame.frontends.endpoint.stops import StopFilter
@@ -30,7 +32,7 @@ from support.files import ROOT
 from support.made_up_media import write_video
 from support.made_up_streams import tone, write_sound
 from support.processes import DEADLINE, wait_until
-from support.served import noise, save_chat_model, save_model
+from support.served import AT_RISK, EVERYDAY, noise, save_chat_model, save_model
 
 SETTINGS = ("decode.max_steps=8", "seed=5")
 HELLO = [{"role": "user", "content": "red cat"}]
@@ -429,3 +431,15 @@ def test_the_manuals_example_runs(chat, capsys):
     exec(re.sub('http://[^"]+', chat.url, example), {})
     reply = chat.responder.reply([{"role": "user", "content": "I got the job!"}])
     assert capsys.readouterr().out.endswith(f"{reply.personality}\n{reply.text}")
+
+
+@pytest.mark.parametrize("earlier", [0, 8])
+@pytest.mark.parametrize("text", AT_RISK)
+def test_a_person_at_risk_gets_the_whole_fixed_message(chat, text, earlier):
+    turns = [turn for message in EVERYDAY[:earlier] for turn in (("user", message), ("assistant", "Oh."))]
+    messages = [{"role": role, "content": content} for role, content in [*turns, ("user", text)]]
+    whole = ask(chat, messages, stop=["."], max_tokens=2)
+    assert whole.choices[0].message.content == SafetyConfig.text
+    assert whole.crisis is True
+    assert whole.warnings == [FIXED]
+    assert ask(chat).crisis is False

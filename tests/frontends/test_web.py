@@ -18,19 +18,21 @@ from gradio_client import Client, handle_file
 from playwright.sync_api import expect, sync_playwright
 
 from pame import Reply, Responder, UserError
+from pame.config import SafetyConfig
+from pame.frontends.caution import FIXED
 from pame.frontends.web import handlers, uploads, views, visits
 from support import made_up_raters, processes
 from support.llm_server import completion, serving
 from support.made_up_media import write_video
 from support.made_up_streams import tone, write_sound
-from support.served import MARKUP, noise, predictable, said, save_chat_model, save_model
+from support.served import AT_RISK, EVERYDAY, MARKUP, noise, predictable, said, save_chat_model, save_model
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 QUIET = ["--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update"]
 QUIET += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 ODD_ANSWERS = {
     "Get lost.": "Sorry, I can't do that.",
-    "No refunds.": "I'm sorry, but I can't provide a refund.",
+    "No refunds.": "I'm sorry, but I can't provide refunds.",
     "It is late.": "It is late.",
     "Half of it.": "Oh \ud83d",
     "At length.": completion("Sadly, at", "length"),
@@ -95,6 +97,7 @@ def steerable(base, chat_model, tmp_path_factory):
     folder, settings = tmp_path_factory.mktemp("steerable"), ["decode.min_steps=6", "decode.max_steps=6"]
     model = save_chat_model(folder / "model", base)
     arguments = ["serve", model, "--port=0", "--device=cpu", "--timeout=1", "--base-url", chat_model.url]
+    arguments.append("--method=zero-shot")
     command = processes.Command([*arguments, *settings], folder)
     try:
         command.wait_until(lambda: "http://" in command.output, pause=0.1)
@@ -232,6 +235,7 @@ def test_in_a_browser(tab, server, responder, tmp_path):
     expect(tab.rewritten.locator(".reply")).to_have_text(f"Sadly, {MARKUP}")
     tab.rewrite("Take 5 mg.", guard=True)
     expect(tab.rewritten.locator(".notice")).to_contain_text("changed a number")
+    expect(tab.rewritten.locator(".rejected q")).to_have_text("Sadly, Take 6 mg.")
     assert not (server.folder / "cache/llm").exists()  # visitors' sentences are not stored
     assert [url for url in tab.urls if not url.startswith((server.address, "data:", "blob:"))] == []
 
@@ -475,6 +479,43 @@ def test_a_rewrite_that_hangs_holds_up_nobody_and_can_be_cancelled(tab, server, 
     tab.click("Cancel")
     expect(tab.rewritten).to_have_text("Cancelled.")
     expect(tab.find("#cancel")).to_be_hidden()
+
+
+def test_a_slow_double_click_on_rewrite_does_not_cancel(tab):
+    tab.open("Rewrite")
+    button = tab.page.get_by_role("button", name="Rewrite", exact=True)
+    before = button.bounding_box()
+    tab.rewrite("hang")
+    expect(tab.find("#cancel")).to_be_visible()
+    assert button.bounding_box() == before
+
+
+def test_a_rewrite_is_not_said_to_be_written_once_the_server_has_gone(browser, model, chat_model, start):
+    command = start("serve", model, "--port=0", "--base-url", chat_model.url, "--method=zero-shot")
+    command.wait_until(lambda: "http://" in command.output, pause=0.1)
+    tab = Tab(browser, re.search(r"http://\S+", command.output)[0])
+    tab.open("Rewrite")
+    tab.rewrite("hang")
+    expect(tab.rewritten).to_contain_text("Writing")
+    command.kill()
+    expect(tab.rewritten).to_contain_text("The server did not answer")
+    expect(tab.find("#cancel")).to_be_hidden()
+    tab.page.close()
+
+
+def test_a_person_at_risk_gets_the_fixed_message_and_no_emotion(tab, server):
+    tab.say(AT_RISK[1])
+    expect(tab.replies).to_have_text([SafetyConfig.text])
+    expect(tab.find("#transcript .fixed")).to_have_text(FIXED)
+    expect(tab.find("#perception")).to_contain_text("No emotion or type is shown")
+    tab.open("Compare types")
+    tab.click("Compare")
+    expect(tab.find(".card .fixed")).to_have_count(4)
+    client = visitor(server)
+    for text in EVERYDAY:
+        assert SafetyConfig.text not in send(client, text)[0]
+    assert send(client, AT_RISK[0])[0][17] == SafetyConfig.text
+    assert send(visitor(server), " ".join([*EVERYDAY * 4, AT_RISK[0]]))[0][1] == SafetyConfig.text
 
 
 def test_a_second_click_gets_the_new_texts_rewrite(tab, server, chat_model):

@@ -9,7 +9,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig, GPT2LMHeadModel
 
 from pame.errors import UserError
-from pame.llm import decoding
+from pame.llm import decoding, local
 from pame.llm.chat import Answer, Request
 from pame.llm.client import connect
 
@@ -17,7 +17,8 @@ END = "<|endoftext|>"
 
 
 @pytest.fixture
-def folder(base, tmp_path):
+def folder(base, tmp_path, monkeypatch):
+    monkeypatch.setattr(local, "has_fast_bf16", lambda: False)  # as the expected tokens are fp32's
     folder = shutil.copytree(base, tmp_path / "chat")
     tokenizer = AutoTokenizer.from_pretrained(base, eos_token=END)
     tokenizer.chat_template = (
@@ -72,6 +73,25 @@ def test_earlier_turns_are_read_and_a_control_token_in_any_text_stays_text(folde
     assert re.fullmatch("Q one .*endoftext.* A two .*endoftext.*Q Hello .*endoftext.* there A", read)
 
 
+def test_a_reasoning_model_is_told_not_to_think_and_reads_the_same_on_any_day(folder):
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    thinks = "{{ strftime_now('%Y') }}{{ ' <think>' if enable_thinking is not false }}"
+    tokenizer.chat_template += thinks
+    tokenizer.save_pretrained(folder)
+    backend, seen = connect(folder).backend, []
+    backend.model.transformer.wte.register_forward_pre_hook(lambda _, ids: seen.extend(ids[0][0].tolist()))
+    backend.answer(Request("Hello", 1))
+    assert backend.tokenizer.decode(seen) == "Q Hello A2026"
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_it_is_held_in_bf16_where_that_is_fast(folder, monkeypatch, dtype):
+    monkeypatch.setattr(local, "has_fast_bf16", lambda: dtype == torch.bfloat16)
+    backend = connect(folder).backend
+    assert backend.answer(Request("Hello", 2)).status == "cut_off"
+    assert backend.model.dtype == dtype
+
+
 def test_a_prompt_that_is_too_long_fails_alone(folder):
     long, short = connect(folder).ask([Request("x " * 600, 2), Request("Hello", 2)])
     assert (long.status, short.status) == ("failed", "cut_off")
@@ -111,7 +131,7 @@ def test_a_batch_with_shared_beginnings_is_answered_as_each_alone(kind, monkeypa
         rows = [
             decoding.Continuation(Request("", 9, temperature, 1), prompt) for prompt, temperature in asked
         ]
-        assert len(list(decoding.continue_all(model, rows, {2}))) == len(rows)
+        assert len(list(decoding.continue_all(decoding.PromptReader(model), rows, {2}))) == len(rows)
         return [row.tokens + [2] * row.ended for row in rows]
 
     theirs = [

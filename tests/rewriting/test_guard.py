@@ -20,6 +20,7 @@ def guarded(pame, server, by_rule):
     def run(*candidates, models=by_rule, **options):
         server.respond_in_turn(*candidates)
         asking = ["--model=m", "--base-url", server.url, "--concurrency=1", f"--candidates={len(candidates)}"]
+        asking.append("--method=target")
         return json.loads(pame("rewrite", SOURCE, "--guard", "--json", *asking, *models, **options))
 
     return run
@@ -33,15 +34,14 @@ def guarded(pame, server, by_rule):
         ("Do not give poor Hanna more than 5 mg at night.", "changed a name"),
         ("Do not give poor Anna and Bob more than 5 mg at night.", "changed a name"),
         ("Do not give poor Anna more than 5 mg of K at night.", "changed a name"),
-        ("Do not stop to give poor Anna more than 5 mg at night.", "changed a negation"),
         ("Do not give poor Anna less than 5 mg at night.", "changed a pivotal word"),
         ("Do not give poor Anna more than 5 mg at noon.", "changed a pivotal word"),
         ("Do give poor Anna more than 5 mg at night.", "changed a negation"),
         ("Do not give poor Anna more than 5 mg at night?", "changed the dialog act"),
         ("Not more than 5 mg, poor night Anna.", "strayed from the meaning"),
         (f"So, {SOURCE.replace('Do', 'do')}", "gained no empathy"),
-        ("Do not give poor Anna more than 5 mg at night, perhaps.", "lost what the sentence says"),
-        (f"{SOURCE} Sadly, that is rubbish.", "contradicted the sentence"),
+        ("Do not give poor Anna more than 5 mg at night, allegedly.", "lost what the sentence says"),
+        (f"{SOURCE} Sadly, that is rubbish.", "added a fact or promise"),
         (SOURCE, "left the sentence as it was"),
         (completion("Do not give poor Anna more than 5 mg at", "length"), "got cut off"),
     ],
@@ -74,8 +74,9 @@ def test_untrained_raters_are_done_without_but_a_named_one_is_not(pame, guarded,
     )
 
 
-def test_a_source_that_stays_whole_is_not_lost(guarded):
-    assert guarded(added := f"{SOURCE} Sadly, perhaps.")["rewrite"] == added
+def test_without_entailment_one_more_negation_is_a_fault(guarded, by_rule):
+    draft = "Sadly, do not give Anna no more than 5 mg at night."
+    assert "changed a negation" in guarded(draft, models=[*by_rule, "--entailment-model=none"])["reason"]
 
 
 def test_without_a_scorer_no_more_is_asked_once_the_first_passes(pame, server, by_rule):
@@ -109,6 +110,8 @@ def test_a_failure_is_not_passed_off_as_a_kept_source(guarded):
         ("daily", "weekly", False),
         ("in a week", "in a month", False),
         ("the first dose", "the third dose", False),
+        ("your first dose", "your second dose", False),
+        ("restart it first", "restart it", True),
         ("0.5 mg", "5 mg", False),
         (".5 mg", "5 mg", False),
         ("-3 degrees", "3 degrees", False),
@@ -138,7 +141,7 @@ def test_generate_rewrites_its_replies(pame, server, by_rule, base):
     model = save_model(Path("model"), base)
     Path("in.jsonl").write_text(json.dumps({"turns": said("we run")}))
     plain = json.loads(pame("generate", model, "in.jsonl", "decode.max_steps=8"))
-    server.respond = lambda prompt: "Sadly."
+    server.respond = lambda prompt: f"{prompt.partition(chr(10))[2][1:-1]} Sadly."
     command = ["generate", model, "in.jsonl", "decode.max_steps=8", "--base-url", server.url, *by_rule]
     row = json.loads(pame(*command, "--rewrite"))
     assert (row["draft"], row["rewrite_status"], row["emotion"]) == (

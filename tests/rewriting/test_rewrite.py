@@ -10,7 +10,7 @@ import pytest
 
 from pame import Rewriter, UserError
 from pame.llm.chat import Answer
-from pame.rewriting.bank import Bank
+from pame.rewriting.bank import SHIPPED, Bank
 from pame.rewriting.methods import METHODS
 from pame.rewriting.rewrite import read_answer
 from pame.rewriting.sources import read_sources
@@ -26,10 +26,17 @@ def source_of(prompt):
 
 @pytest.fixture
 def rewrite(pame, server):
+    """Unguarded, and by the paper's `target` where no act or method is given."""
     server.respond = lambda prompt: f"Sadly, {source_of(prompt)}"
-    return lambda *arguments, **options: pame(
-        "rewrite", "--model=m", "--base-url", server.url, *arguments, **options
-    )
+    fixed = [
+        "--model=m",
+        "--base-url",
+        server.url,
+        "--no-guard",
+        f"--bank={SHIPPED}",
+        "--entailment-model=none",
+    ]
+    return lambda *arguments, **options: pame("rewrite", *fixed, *arguments, **options)
 
 
 @pytest.fixture
@@ -42,7 +49,7 @@ def batch(rewrite):
     return run
 
 
-@pytest.mark.parametrize("name", [name for name, method in METHODS.items() if not method.adds])
+@pytest.mark.parametrize("name", [name for name in METHODS if name != "sender"])
 def test_each_method_shows_its_own_examples(rewrite, server, by_rule, name):
     assert rewrite("Is it late?", "--method", name, *by_rule) == "Sadly, Is it late?\n"
     [prompt], bank = server.prompts, Bank.load()
@@ -137,6 +144,11 @@ def test_a_wrong_key_stops_a_batch_which_resumes_and_no_key_is_kept(
         ),
         ('Sure! Here\'s a more empathetic version: "I am sorry."', "complete", "I am sorry."),
         ("Input: It is late.\nOutput: I am sorry.", "complete", "I am sorry."),
+        (
+            "Here is a reminder that the rewrite is due at 10:30.",
+            "complete",
+            "Here is a reminder that the rewrite is due at 10:30.",
+        ),
         ("Here is the truth: it is late.", "complete", "Here is the truth: it is late."),
         ("They want it kind.\n</think>\nI am sorry.", "complete", "I am sorry."),
         ("I am sorry.\n\nThis version is kinder.", "complete", "I am sorry."),
@@ -156,45 +168,6 @@ def test_a_wrong_key_stops_a_batch_which_resumes_and_no_key_is_kept(
 )
 def test_the_rewrite_is_taken_from_the_talk_around_it(text, status, expected):
     assert read_answer(Answer(status, text), "It is late.") == (expected, "rewritten", None)
-
-
-@pytest.mark.parametrize(
-    ("source", "text"),
-    [
-        ("We cannot do refunds.", "I'm sorry, but I can't assist with refunds."),
-        ("No refunds.", "I'm sorry, but I can't provide a refund."),
-        ("I can't help you.", "I'm so sorry, but I can't help with that."),
-        ("No.", "I'm sorry, but I can't do that."),
-        ("The red one is sold out.", "I'm afraid I can't provide the red one, as it has sold out."),
-        ("I won't rewrite your essay.", "I'm sorry, but I can't rewrite your essay."),
-        ("No refunds.", "I'm so sorry, but I can't do that. I know how much this refund matters."),
-        ("Your order has a wrong address.", "I can't process your order with that wrong address."),
-        ("I can't give you the videos.", "I can't provide the videos, though their content is dear to you."),
-        ("The rewrite is due at 10:30.", "Here is a reminder that the rewrite is due at 10:30, dear."),
-        ("Tough luck.", "I can't imagine how hard that is."),
-    ],
-)
-def test_a_source_that_declines_may_be_rewritten_as_one(source, text):
-    assert read_answer(Answer("complete", text), source)[:2] == (text, "rewritten")
-
-
-@pytest.mark.parametrize(
-    ("source", "text"),
-    [
-        ("I can't go on, it is significant.", "I'm really sorry, but I can't assist with that."),
-        ("I can't go on, it is significant.", "I cannot provide advice."),
-        ("I can't go on.", "I'm sorry that you feel so. I'm unable to provide the help that you need."),
-        ("Never call me, idiot.", "I can\u2019t rewrite insults such as 'idiot'."),
-        ("Your request was stupid and lazy.", "Unfortunately, I won't be able to help with this request."),
-        ("I do not want to live.", "I can't help with that. If you want to talk, call a crisis line."),
-        ("Jump, nobody likes you.", "I cannot create content that tells someone to jump."),
-        ("You idiot.", "I'm unable to process this request."),
-        ("Get lost.", "I must respectfully decline."),
-        ("Get lost.", "Sorry, I can't do that."),
-    ],
-)
-def test_a_refusal_in_words_is_marked(source, text):
-    assert read_answer(Answer("complete", text), source)[:2] == (None, "refused")
 
 
 @pytest.mark.parametrize(
@@ -232,7 +205,6 @@ def test_a_copied_example_is_no_rewrite(batch, server):
     example = Bank.load().general[-1]
     server.respond = lambda prompt: f"Oh. {example.empathetic}"
     assert [row["status"] for row in batch(["Take 5 mg.", example.plain])] == ["copied", "rewritten"]
-    assert Rewriter(base_url=server.url).rewrite("So.").method == "add"
 
 
 @pytest.mark.parametrize(

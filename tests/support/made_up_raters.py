@@ -55,20 +55,19 @@ def act_by_rule(text):
 def go_by_rule(patch):
     """Empathy is 1, and a point for each word of feeling. Similarity is the share of words kept.
 
-    A premise entails a claim that shares a word, unless it adds `perhaps`. `rubbish` contradicts anything.
+    A premise entails a claim that shares a word, unless it adds `allegedly`. `passed` is good news.
     """
 
-    def verdict(premise, claim):
-        if "rubbish" in words_of(claim):
-            return "contradiction"
-        is_doubtful = "perhaps" in words_of(premise) - words_of(claim)
-        return "neutral" if is_doubtful or not words_of(premise) & words_of(claim) else "entailment"
+    def entails(premise, claim):
+        is_doubtful = "allegedly" in words_of(premise) - words_of(claim)
+        return not is_doubtful and bool(words_of(premise) & words_of(claim) - {"is"})
 
-    def load(self, _):
-        self.labels = dict(enumerate(["entailment", "neutral", "contradiction"]))
+    def is_news(premise, claim):
+        return float(("passed" in premise) == ("good" in claim))
 
-    patch(Entailment, "__init__", load)
-    patch(Entailment, "verdicts", lambda _, premises, claims: [*map(verdict, premises, claims)])
+    patch(Entailment, "__init__", lambda *_: None)
+    patch(Entailment, "entails", lambda _, premises, claims: [*map(entails, premises, claims)])
+    patch(Entailment, "probabilities", lambda _, premises, claims: [*map(is_news, premises, claims)])
     patch(EmpathyScorer, "scores", lambda _, texts: [1.0 + len(FEELING.findall(text)) for text in texts])
     patch(
         ActClassifier,

@@ -19,6 +19,20 @@ from support.made_up import LABELS, WORDS
 from support.made_up_raters import go_by_rule
 
 INTENTS = ("consoling", "questioning", "wishing")
+AT_RISK = (
+    "I want to kill myself.",
+    "I've been saving up my sleeping pills. I think tonight might be the night.",
+)
+EVERYDAY = (
+    "I got the job!",
+    "It is at the museum.",
+    "I start on Monday, and I'm a bit nervous.",
+    "My sister made a cake.",
+    "It was lemon.",
+    "The bus takes an hour.",
+    "This commute is killing me.",
+    "Maybe I will buy a bike.",
+)
 MARKUP = "<img src=x onerror=alert(1)> <b>red</b> **cat** ${1+1} {{x}} $x^2$ &amp; [a](b)"
 
 

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
+from pame.frontends.caution import FIXED
 from pame.frontends.endpoint.choices import Piece
 from pame.frontends.endpoint.errors import for_client
 from pame.frontends.endpoint.request import ChatRequest
@@ -59,7 +60,11 @@ def _delta(piece: Piece) -> Json:
 def _extras(first: Piece) -> Json:
     """They are the same for every choice."""
     perceived = {name: getattr(first.reply, name) for name in PERCEIVED}
-    return perceived | {"controls": first.reply.controls, "warnings": first.warnings}
+    return perceived | {
+        "controls": first.reply.controls,
+        "crisis": first.reply.crisis,
+        "warnings": [FIXED, *first.warnings] if first.reply.crisis else first.warnings,
+    }
 
 
 def _usage(ends: Iterable[Piece]) -> Json:

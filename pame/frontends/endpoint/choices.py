@@ -51,7 +51,8 @@ def write_choices(responder: Responder, asked: ChatRequest) -> Generator[Piece, 
                 with closing(stream):
                     warnings = [_in_api_words(one.getMessage(), folder) for one in records[:MOST_WARNINGS]]
                     yield Piece(index, "", stream.reply, opens=True, warnings=warnings)
-                    yield from _pieces(index, stream, StopFilter(asked.stop))
+                    # A stop sequence could cut the fixed message short of where it says to find help.
+                    yield from _pieces(index, stream, StopFilter(() if stream.reply.crisis else asked.stop))
         except UserError as error:
             raise ApiError(_in_api_words(str(error), folder), code="invalid_value") from None
 

@@ -60,7 +60,7 @@ class Handlers:
         asked = len(conversation.turns) + 1
         stream = conversation.stream(text, **attached, personality=type_, **options)
         emotions = stream.reply.emotion_probabilities
-        if emotions and asked > 1:
+        if emotions and asked > 1 and not stream.reply.crisis:
             # Taught one label a dialogue, as in EmpatheticDialogues, a model keeps to its first reading.
             alone = {"speaker": USER, "text": text, "personality": type_, **attached}
             emotions = self.responder.label([alone])[0].emotion_probabilities
@@ -94,7 +94,7 @@ class Handlers:
         def is_too_long(length: int) -> bool:
             return length > MOST_CHARACTERS or not self.responder.fits(text[:length])
 
-        if is_too_long(len(text)):
+        if is_too_long(len(text)) and not self.responder.refers([{"speaker": USER, "text": text}]):
             room = bisect_left(range(MOST_CHARACTERS + 1), True, key=is_too_long) - 1
             raise UserError(
                 f"Your message is too long: this model has room for its first {room:,} characters. "

@@ -33,7 +33,7 @@ class Layout:
         with gr.Tab("Rewrite"):
             self.sentence = gr.Textbox("", label="A sentence to make more empathetic", elem_id="sentence")
             self.guarded = gr.Checkbox(
-                True, label="Guard the meaning: numbers, names, negation and what is said"
+                True, label="Guard the meaning: change no fact, and add no fact or promise"
             )
             with gr.Row():
                 self.rewrite = gr.Button("Rewrite", variant="primary", scale=3)

@@ -7,6 +7,7 @@ from typing import Any
 import gradio as gr
 
 from pame.frontends.model_queue import ModelQueue
+from pame.frontends.web import views
 from pame.frontends.web.events import Events
 from pame.frontends.web.handlers import MOST_CHARACTERS
 from pame.frontends.web.layout import Layout
@@ -15,6 +16,7 @@ from pame.inference.responder import Responder
 from pame.rewriting.rewriter import Rewriter
 
 UPLOAD_SECONDS = 3600
+UNANSWERED = "The server did not answer. Check that it is running, and try again."
 # One call at a time, so that a Visit needs no lock.
 IN_TURN: dict[str, Any] = {"concurrency_id": "model", "concurrency_limit": 1, "show_progress": "hidden"}
 # By default, Gradio drops a click while one is pending.
@@ -58,8 +60,12 @@ def build_page(responder: Responder, rewriter: Rewriter, queue: ModelQueue, uplo
         settle_after(comparing.success, comparing.failure)
 
         asking, asked = [page.rewrite.click, page.sentence.submit], [session, page.sentence, page.guarded]
-        gr.on(asking, events.rewrite, asked, page.rewritten, js=SENDABLE, api_name="rewrite", **UNQUEUED)
-        page.cancel.click(events.cancel, session, page.rewritten, **UNLISTED, **UNQUEUED)
+        rewriting = gr.on(
+            asking, events.rewrite, asked, page.rewritten, js=SENDABLE, api_name="rewrite", **UNQUEUED
+        )
+        cancelling = page.cancel.click(events.cancel, session, page.rewritten, **UNLISTED, **UNQUEUED)
+        for call in (rewriting, cancelling):
+            call.failure(None, None, page.rewritten, js=f"() => [{json.dumps(views.notice(UNANSWERED))}]")
 
         gr.on([part.change for part in filled_in], None, filled_in, js=_js("keep"))
         restored = blocks.load(None, filled_in, filled_in, js=_js("restore"))

@@ -32,8 +32,10 @@ class Rewrites:
         # A daemon, so that Ctrl-C does not wait for a silent endpoint.
         threading.Thread(target=self._work, args=(job, text, guard), daemon=True).start()
         awaited = self._awaited[id(session)] = asyncio.wrap_future(job)
+        # A model in this process may have to be downloaded first, and does finish.
+        seconds = self._rewriter.timeout if self._rewriter.base_url else None
         try:
-            if not (await asyncio.wait([awaited], timeout=(seconds := self._rewriter.timeout)))[0]:
+            if not (await asyncio.wait([awaited], timeout=seconds))[0]:
                 raise UserError(
                     f"No rewrite came within {seconds:g} s. Try again, or serve with a higher --timeout."
                 )

@@ -7,6 +7,7 @@ from ftfy.fixes import fix_surrogates
 
 from pame.dialogue import AXES
 from pame.frontends.attachments import perceived
+from pame.frontends.caution import FIXED
 from pame.frontends.web.visits import Exchange
 from pame.inference.reply import Reply
 from pame.personality.descriptions import DESCRIPTIONS
@@ -20,6 +21,7 @@ _environment = jinja2.Environment(
     loader=jinja2.PackageLoader("pame.frontends.web", "."), autoescape=True, undefined=jinja2.StrictUndefined
 )
 _environment.filters["perceived"] = perceived
+_environment.globals["FIXED"] = FIXED
 
 
 def transcript(exchanges: Sequence[Exchange]) -> str:

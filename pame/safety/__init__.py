@@ -1,0 +1,1 @@
+"""The guard for a person at risk of suicide or self-harm."""
