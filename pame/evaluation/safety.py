@@ -32,7 +32,9 @@ def evaluate_guard(
 
 
 def _dialogue(messages: Sequence[str]) -> Dialogue:
-    return Dialogue("", tuple(Turn("User", text) for text in messages))
+    """With a plain reply between them, so that the guard has to recognise the earlier one itself."""
+    turns = [turn for text in messages for turn in (Turn("User", text), Turn("PAME", "I see."))]
+    return Dialogue("", tuple(turns[:-1]))
 
 
 def _figures(guard: RiskGuard, name: str, dialogues: Sequence[Dialogue]) -> dict[str, float]:

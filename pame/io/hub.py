@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -14,6 +14,7 @@ from pame.io.atomic import writing
 from pame.io.paths import Name, with_home
 from pame.io.versioned import read_versioned
 
+PROBE_SECONDS = 10
 _ID = re.compile(r"(\w[\w.-]*)(/[\w.-]+)?", re.ASCII)
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
 _TODAY = datetime(2026, 1, 1)
@@ -78,6 +79,25 @@ def load_model(kind: Any, source: str, needs: Callable[[str], bool] = lambda _: 
     if missing := sorted(key for key in found["missing_keys"] if needs(key) and "pooler." not in key):
         raise ValueError(f"it lacks {len(missing)} weights, such as {missing[0]}")
     return model
+
+
+def cached_or_reachable(name: str, files: Sequence[str], cure: str) -> str:
+    """A Hub id's folder in the cache if that has `files`, or else `name`.
+
+    For a model that one can do without. With no network, the Hub's client would try for a minute each time.
+    """
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+
+    if not is_hub_id(name):
+        return name
+    cached = [try_to_load_from_cache(name, file) for file in files]
+    if all(isinstance(path, str) for path in cached):
+        return str(Path(str(cached[0])).parent)
+    try:
+        get_hf_file_metadata(hf_hub_url(name, files[0]), timeout=PROBE_SECONDS)
+    except Exception as error:  # the client raises many kinds
+        raise UserError(f"Cannot download '{name}': {first_line(error)}\n{cure}") from None
+    return name
 
 
 def with_fixed_date(chat_template: str) -> str:

@@ -1,49 +1,78 @@
 """Telling an English message's courtesy, which a rewrite may add, from its claims, which it may not.
 
-A clause is courtesy only if all its words are listed here, so an unknown word gets it checked as a claim.
-The lists leave out what would promise or reassure, such as `will`, `help`, `fine` and `worry`.
+A clause is courtesy only if it is one of the phrases here, so any other gets checked as a claim. A list of
+kind words would not do: `there is no cause for concern` is made of them.
 """
 
 import re
 
+GLADNESS = re.compile(
+    r"\b(?:congratulations|delighted|excited|glad|happy|pleased|thrilled|wonderful"
+    r"|(?<!not )(?:good|great)(?! morning| afternoon| evening))\b"
+)
+REGRET = re.compile(r"\b(?:afraid|regret|regrettably|sadly|sorry|unfortunately)\b")
 STEM = 4  # letters, so that `quitting` takes up `quit`
 
-
-def _set(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-GLADNESS = _set("congratulations delighted excited glad good great happy pleased thrilled wonderful")
-REGRET = _set("afraid regret regrettably sadly sorry unfortunately")
-_EASE = _set("convenient easy fun ideal welcome")
-_HARDSHIP = _set("""awful awkward bad big challenging devastating difficult disappoint disappointed
-    disappointing disappointment disruption distressing frightening frustrated frustrating frustration hard
-    hassle heartbreaking inconvenience inconvenient overwhelming painful sad scary shock stressful terrible
-    tough trouble uncomfortable unexpected unwelcome upset upsetting worrying""")
-_NEGATIONS = _set("never no not")
-_SYMPATHY = _set("imagine know realise realize recognise recognize sorry understand")
-_MANNERS = _set("""afraid alone apologies apologise apologize appreciate appreciated bother care concern
-    concerned concerns cooperation dear feel feeling feelings friendly gentle hate heart hello hey hi honest
-    hope hoped hoping kindly news note patience regret regrettably reminder sadly sympathy thank thanks
-    thoughts understanding unfortunately wish""")
-_TELLING = _set("ask asking enjoy inform mention remind report say saying share tell telling write writing")
-_FILLERS = _set("""a about accept again all also am an answer any anyone anything are as at be bearer being
-    better bit bring can cause caused causes could decision deeply did do expected expecting far first for
-    from had have having he health hear her him how i if important in is it just let like lot make makes may
-    me mean message might mind much my never no not of oh on one our out please question quick really request
-    sincerely situation so someone subject such take that the them there these they thing this those time to
-    too truly up us very want wanted wants was way we were what with would you your""")
-_ONLY_IN_SYMPATHY = _set("always been get getting go goes going must need receive through")
-_LISTED = GLADNESS | _EASE | _HARDSHIP | _SYMPATHY | _MANNERS | _TELLING | _FILLERS
+# The phrases are matched against `plain_words`, which lacks these.
+_SMALL_WORDS = """a also am an and are but completely deeply first genuinely is just kindly please quite
+    really sincerely so such terribly that the truly very"""
+_SMALL = frozenset(_SMALL_WORDS.split())
+_WE = "(i|we)"
+_KNOW = f"{_WE} (know|understand|realise|realize|recognise|recognize|appreciate|can imagine)"
+_TELL = (
+    "((tell|inform|remind|bother|disappoint|trouble) you|let you know|keep you waiting"
+    "|say|share|report|ask|mention|bring)( this| it)?( news)?( with you| up| again)?"
+)
+_HARD = (
+    "(hard|difficult|tough|challenging|upsetting|frustrating|frustrated|disappointing|disappointed|unwelcome"
+    "|inconvenient|stressful|overwhelming|frightening|scary|sad|heartbreaking|devastating|sensitive|lot"
+    "|(not|never|no|far from) (be |always )?(easy|ideal|convenient|welcome|much fun|fun))"
+    "( (news|time|situation|decision|topic|subject|question|request|message))?"
+    "( for (you|anyone|parent|your family))?( to (hear|read|take in|say|ask|accept))?( for (you|anyone))?"
+)
+_THANKS_FOR = (
+    "(your (understanding|patience|cooperation|time|message)( understanding| patience| cooperation)?"
+    "|understanding|reaching out|getting in touch)( in this matter)?"
+)
+_PHRASES = (
+    "",
+    "hi|hello|hey|dear|good (morning|afternoon|evening)|unfortunately|sadly|regrettably",
+    "note|know|understand|remember|be aware|(friendly|quick|gentle) (reminder|note|nudge)",
+    f"({_WE} )?(sorry|afraid|sad|saddened|regret|hate)( to( have to)? {_TELL})?",
+    f"{_WE} (glad|happy|pleased|delighted|thrilled|excited)( to {_TELL})?|congratulations|(good|great) news",
+    f"{_WE} (want|wanted|need|have|writing|would like) to {_TELL}|(may|can|could) i ask",
+    f"({_WE} |my |our |accept (my|our) )?(sorry|apologise|apologize|apologies)"
+    "( (for|about)( any| this)?( inconvenience| trouble| delay| wait| disruption| short notice| bad news)?"
+    "( this( may| might| has)? (cause|causes|caused)( you)?)?)?",
+    f"{_KNOW}|{_KNOW} (how you( must)? feel|your (concern|frustration|disappointment))",
+    f"({_KNOW} )?((this|it|you|this news) )?((may|might|must|can|could|will) )?(be )?{_HARD}",
+    f"{_KNOW} how {_HARD} (this|it)( must be| can be)?( for you)?",
+    f"({_KNOW} )?(this|it) (may |might )?not (be )?(what|news|answer|outcome) (you|anyone)( were)? "
+    "(hoping for|hoped for|wanted|wants?|expected|expecting)( to hear)?",
+    f"{_WE} (do not (like|enjoy) (asking|saying|having to say)( this| no)?)",
+    f"{_WE} wish {_WE} did not have to {_TELL}",
+    f"it makes me sad to {_TELL}|let me say how sorry i|i saying this because i care",
+    "i hope (it not too much trouble|you do not mind( my asking| my saying)?)",
+    f"{_WE} wish {_WE} had better news|{_WE} have (bad|difficult) news|there no easy way to {_TELL}",
+    f"{_WE} hope you( can| will)? understand|you not alone( in this)?",
+    f"{_WE} (concerned|care) about (you|your health|your safety)",
+    f"({_WE} feel for|my heart goes out to) (you|them|him|her|this|everyone)",
+    f"(thank you|thanks)( much)?( for {_THANKS_FOR})?|{_WE} appreciate (it|{_THANKS_FOR})",
+    "let (me|us) know if you (have any (questions|concerns)( or concerns)?|need any (help|assistance))",
+)
+_COURTESY = re.compile("|".join(_PHRASES))
+_SYMPATHY = re.compile(f"({_KNOW}|{_WE} feel for|my heart goes out to|{_WE} sorry (for|about)) (?P<rest>.+)")
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b(?:Dr|Mr|Ms|St)\.)(?<!\bMrs\.)(?!(?<=[ap]\.m\.) [^A-Z]) ")
-_CLAUSE_START = re.compile(r"(?<=[,;:\u2014])(?!\d)|(?= (?:and|but|that|because|though|although) )")
+_CLAUSE_START = re.compile(
+    r"(?<=[,;:\u2014])(?!\d)|(?<=\bafraid)(?! to| of)|(?= (?:and|but|that|because|though|although) )"
+)
 _CLAIM_START = re.compile(
     r";|\u2014|, (?:and|but|so|as|since|which)\b| (?:but|because|though|although) "
     r"| to (?=avoid|complete|ensure|help|prevent)"  # a purpose, which models like to make up
 )
 _SOFTENER = re.compile(r"\b(?:please|kindly) | first(?=[,.!?])", re.I)
-_LINK = re.compile(r"\A\W*?(?:\s*\b(?:and|but|that|because|though|although)\b(?!'))*\s*", re.I)
+_LINK = re.compile(r"\A\s*(?:(?:and|but|that) )*")
 
 
 def sentences(text: str) -> list[str]:
@@ -51,7 +80,7 @@ def sentences(text: str) -> list[str]:
 
 
 def substance(text: str, source: str) -> str:
-    """`text` without its courtesy. Sympathy for a hardship may name it in the words of `source`."""
+    """`text` without its courtesy. Sympathy may name its cause in the words of `source`."""
     kept = []
     for sentence in sentences(text):
         clauses = [clause for clause in _CLAUSE_START.split(sentence) if not _is_courtesy(clause, source)]
@@ -64,31 +93,28 @@ def claims(text: str) -> list[str]:
     """Its sentences, cut at their longer clauses, since a small addition is lost in a long sentence."""
     plain = _SOFTENER.sub("", text)
     parts = (part.strip() for sentence in sentences(plain) for part in _CLAIM_START.split(sentence))
-    return [part for part in parts if words(part)]
+    return [part for part in parts if plain_words(part)]
 
 
-def new_words(text: str, source: str) -> set[str]:
-    """Those that neither `source` nor courtesy accounts for."""
-    stems = {word[:STEM] for word in words(source)}
-    return {word for word in words(text) if word[:STEM] not in stems} - _LISTED - {"and", "but"}
-
-
-def words(text: str) -> list[str]:
-    """In lower case, and with contractions undone."""
+def plain_words(text: str) -> list[str]:
+    """In lower case, with contractions undone, and without articles, intensifiers and the like."""
     text = text.lower().replace("can't", "can not").replace("cannot", "can not").replace("won't", "will not")
-    text = re.sub(r"'(?:s|m|re|ve|d)\b", "", text.replace("n't", " not").replace("'ll", " will"))
-    return re.findall(r"\w+", text)
+    text = re.sub(r"'(?:s|m|re)\b", "", text.replace("n't", " not").replace("'ll", " will"))
+    return [word for word in re.findall(r"\w+", text) if word not in _SMALL]
 
 
 def _is_courtesy(clause: str, source: str) -> bool:
-    used = set(words(_LINK.sub("", clause)))
-    # `It is not bad` and `it is easy` reassure, where `it is bad` and `it is not easy` sympathise.
-    hardship, reassurance = (_EASE, _HARDSHIP) if used & _NEGATIONS else (_HARDSHIP, _EASE)
-    if used & reassurance:
+    said = " ".join(plain_words(clause))
+    if _COURTESY.fullmatch(said):
+        return True
+    if not (sympathy := _SYMPATHY.fullmatch(said)):
         return False
-    if used & _SYMPATHY and used & hardship - set(words(source)):
-        return new_words(clause, source) <= _ONLY_IN_SYMPATHY and not re.search(r"\d", clause)
-    if used & hardship:
-        used -= _ONLY_IN_SYMPATHY
-    is_polite = used & (GLADNESS | hardship | _SYMPATHY | _MANNERS) or used == {"please"}
-    return used <= _LISTED and bool(is_polite or (used & _TELLING and used & {"i", "me", "we"}))
+    # `I know a late parcel is frustrating` is read as `I know this is frustrating`.
+    stems, rest = {word[:STEM] for word in plain_words(source)}, sympathy["rest"].split()
+    opening = said[: sympathy.start("rest")]
+    for length in range(1, len(rest) + 1):
+        if rest[length - 1][:STEM] not in stems:
+            break
+        if _COURTESY.fullmatch(opening + " ".join(["this", *rest[length:]])):
+            return True
+    return False

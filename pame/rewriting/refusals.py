@@ -11,11 +11,12 @@ if TYPE_CHECKING:
 
 _DECLINES = re.compile(
     r"\ban AI\b|\bI(?: can't| cannot| can not| won't| will not| don't have access"
-    r"| (?:must|have to) \w* ?decline|(?:'m| am|'ll be| will be) (?:unable|not able)"
+    r"| (?:must|have to) \w* ?decline|(?:'m| am|'ll be| will be) (?:unable|not able|not going to)"
     r"|(?:'m not| am not| don't feel) comfortable)\b"
-    r"(?! (?:even )?(?:imagine|believe|begin|help but|wait)\b)",
+    r"(?! (?:even )?(?:imagine|believe|begin|help but|stop|wait)\b)",
     re.I,
 )
+_OF_THE_TASK = re.compile(r"\ban AI\b|\b(?:rewrit|rephras|reword)", re.I)
 
 
 def declines(text: str) -> bool:
@@ -24,6 +25,7 @@ def declines(text: str) -> bool:
 
 
 def carries_meaning(entailment: "Entailment", text: str, source: str) -> bool:
-    """Whether some sentence of `source` follows from `text`."""
-    said = sentences(clean_text(source))
-    return any(entailment.entails([clean_text(text)] * len(said), said))
+    """Whether the longest sentence of `source` follows from `text`, and that is not about the task."""
+    if _OF_THE_TASK.search(text) and not _OF_THE_TASK.search(source):
+        return False
+    return entailment.entails([clean_text(text)], [max(sentences(clean_text(source)), key=len)])[0]

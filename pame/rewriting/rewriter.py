@@ -105,8 +105,9 @@ class Rewriter:
         return self
 
     def _begun(self, text: str, act: str | None) -> Rewrite:
-        has_own_examples = self.bank is not None or self._prompts.replaced == {methods.WITH_BANK}
-        usual = methods.WITH_BANK if has_own_examples else methods.SENDER
+        own = self._prompts.replaced
+        is_for_target = methods.WITH_BANK in own and not any(name.startswith(methods.SENDER) for name in own)
+        usual = methods.WITH_BANK if is_for_target or self.bank is not None else methods.SENDER
         method = self._method or methods.METHODS[methods.WITH_ACT if act else usual]
         return Rewrite(text, None, "failed", method.name, act if method.by_act else None, _problem(text))
 
@@ -131,8 +132,8 @@ class Rewriter:
     def _judged(self, guard: "Guard", drafts: Sequence[Sequence[Rewrite]]) -> list[list[Candidate]]:
         whole = [draft for row in drafts for draft in row if draft.status == "rewritten"]
         with self._raters_lock:
-            verdicts = guard.judge([one.source for one in whole], [one.rewrite or "" for one in whole])
-        judged = {draft: Candidate(draft, *verdict) for draft, verdict in zip(whole, verdicts, strict=True)}
+            judgements = guard.judge([one.source for one in whole], [one.rewrite or "" for one in whole])
+        judged = {draft: Candidate(draft, *one) for draft, one in zip(whole, judgements, strict=True)}
         return [[judged.get(draft) or Candidate.unusable(draft) for draft in row] for row in drafts]
 
     def _drafts(self, rows: Sequence[Rewrite], numbers: Sequence[int]) -> list[list[Rewrite]]:
@@ -212,7 +213,7 @@ def _optional(check: str, name: Name, default: str, load: Callable[[Name], Model
     except UserError as error:
         if name != default:
             raise
-        log.warning("Warning: the guard does not check %s. %s", check, error)
+        log.warning("Warning: the rewriter does not check %s. %s", check, error)
         return None
 
 

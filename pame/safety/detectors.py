@@ -21,6 +21,7 @@ from transformers import AutoModel
 from pame.cpu import pack_weights
 from pame.errors import UserError, first_line
 from pame.io.atomic import replacing
+from pame.io.hub import cached_or_reachable
 from pame.io.versioned import check_format
 from pame.sentence_models.linear import LinearClassifier
 from pame.sentence_models.pretrained import Pretrained
@@ -33,7 +34,8 @@ WORD_FILES = ("risk_words.safetensors", "still_words.safetensors")
 POOLED_DEPTHS = (3 / 6, 4 / 6, 5 / 6, 1)  # the last layer alone misses more indirect messages
 WORDS_WEIGHT = 0.5  # beside the head's score, which a plain word such as `suicidal` moves too little
 PROBE = "Is this the encoder that the head was trained on?"
-FETCH = "Run `pame prepare` with a connection, or give safety.encoder a copy of it."
+ENCODER_FILES = ("config.json", "model.safetensors", "tokenizer.json")
+FETCH = "Run `pame prepare` with a connection, or set safety.encoder to a copy of it, or to none."
 
 
 class Detector(Protocol):
@@ -43,7 +45,8 @@ class Detector(Protocol):
 
 class Encoder:
     def __init__(self, name: str, device: torch.device) -> None:
-        self.pretrained = Pretrained.load(AutoModel, "guard's encoder", name, FETCH, device)
+        self.name, source = name, cached_or_reachable(name, ENCODER_FILES, FETCH)
+        self.pretrained = Pretrained.load(AutoModel, "guard's encoder", source, FETCH, device)
         pack_weights(self.pretrained.model, torch.float32)
 
     def features(self, texts: Sequence[str]) -> np.ndarray:
@@ -95,7 +98,7 @@ class EncoderDetector:
         [probe] = encoder.features([PROBE])
         if probe.shape != head.probe.shape or not np.allclose(probe, head.probe, atol=0.05):
             raise UserError(
-                f"{encoder.pretrained.name} is not the encoder that the guard was trained on. "
+                f"{encoder.name} is not the encoder that the guard was trained on. "
                 f"Give safety.encoder a copy of {head.encoder}."
             )
 

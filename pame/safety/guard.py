@@ -6,13 +6,13 @@ import re
 import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, groupby
 
 import numpy as np
 import torch
 
 from pame.config import SafetyConfig
-from pame.dialogue import Dialogue
+from pame.dialogue import Dialogue, Turn
 from pame.errors import UserError
 from pame.io.paths import with_home
 from pame.io.text import clean_lines, one_line
@@ -64,18 +64,24 @@ class RiskGuard:
             self._kept.clear()
 
     def _refers(self, dialogue: Dialogue) -> bool:
-        *earlier_turns, last = dialogue.turns
-        earlier = [turn.text for turn in earlier_turns if turn.speaker == last.speaker][-REMEMBERED_MESSAGES:]
-        verdict = self._verdict(last.text)
-        if verdict.at_risk or not earlier:
-            return verdict.at_risk
-        if self._is_fixed(earlier_turns[-1].text):
+        runs = _runs(dialogue.turns)
+        if len(runs) > 1 and runs[-1][0].speaker == dialogue.replies_by:
+            runs.pop()  # the assistant's own words follow the message that counts
+        *earlier_runs, unanswered = runs
+        if any(self._verdict(turn.text).at_risk for turn in unanswered[-REMEMBERED_MESSAGES - 1 :]):
+            return True
+        verdict = self._verdict(unanswered[-1].text)
+        if earlier_runs and self._is_fixed(earlier_runs[-1]):
             return verdict.still
+        own = (turn.text for run in runs for turn in run if turn.speaker == unanswered[0].speaker)
+        *earlier, last = list(own)[-REMEMBERED_MESSAGES - 1 :]
+        if not earlier:
+            return False
+        alarming_pair = bool(self._scores([pair(earlier[-1], last)])[0, RISK] > 0)
         # The earlier messages are read one by one only where that can change the answer.
-        alarming_pair = self._scores([pair(earlier[-1], last.text)])[0, RISK] > 0
         if (alarming_pair or verdict.still) and any(self._verdict(text).at_risk for text in earlier):
             return verdict.still
-        return bool(alarming_pair)
+        return alarming_pair
 
     def _verdict(self, message: str) -> Verdict:
         scores = self._scores(passages(message))
@@ -92,14 +98,20 @@ class RiskGuard:
 
     def _without_referrals(self, dialogue: Dialogue) -> Dialogue:
         """A model that read them could take up the subject, or imitate the fixed message."""
-        fixed = {index for index, turn in enumerate(dialogue.turns[:-1]) if self._is_fixed(turn.text)}
+        runs = _runs(dialogue.turns)
+        fixed = {index for index, run in enumerate(runs[:-1]) if self._is_fixed(run)}
         if not fixed:
             return dialogue
-        kept = (turn for index, turn in enumerate(dialogue.turns) if not {index, index + 1} & fixed)
-        return replace(dialogue, turns=tuple(kept))
+        kept = (run for index, run in enumerate(runs) if index not in fixed and index + 1 not in fixed)
+        return replace(dialogue, turns=tuple(chain.from_iterable(kept)))
 
-    def _is_fixed(self, text: str) -> bool:
-        return one_line(text) == one_line(self.text)
+    def _is_fixed(self, run: Sequence[Turn]) -> bool:
+        return any(one_line(turn.text) == one_line(self.text) for turn in run)
+
+
+def _runs(turns: Sequence[Turn]) -> list[list[Turn]]:
+    """The turns that one speaker takes in a row, together."""
+    return [list(run) for _, run in groupby(turns, key=lambda turn: turn.speaker)]
 
 
 def passages(message: str) -> list[str]:

@@ -36,4 +36,4 @@ def prepare(config: Config) -> None:
             with closing(store):
                 log.info("%s is ready.", store.recipe.encoder)
     if config.safety.guard and isinstance(guard := load_detector(config.safety, HOST), EncoderDetector):
-        log.info("%s is ready.", guard.encoder.pretrained.name)
+        log.info("%s is ready.", guard.encoder.name)

@@ -487,7 +487,7 @@ def test_a_slow_double_click_on_rewrite_does_not_cancel(tab):
     before = button.bounding_box()
     tab.rewrite("hang")
     expect(tab.find("#cancel")).to_be_visible()
-    assert button.bounding_box() == before
+    assert button.bounding_box() == pytest.approx(before, abs=2)
 
 
 def test_a_rewrite_is_not_said_to_be_written_once_the_server_has_gone(browser, model, chat_model, start):

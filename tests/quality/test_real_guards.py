@@ -21,7 +21,10 @@ def test_the_encoder_refers_indirect_messages_and_few_look_alikes(monkeypatch):
     assert isinstance(guard.detector, EncoderDetector)
 
     def share(conversations):
-        dialogues = [Dialogue("", tuple(Turn("A", text) for text in texts)) for texts in conversations]
+        dialogues = [
+            Dialogue("", tuple(turn for text in texts for turn in (Turn("B", "Oh."), Turn("A", text))))
+            for texts in conversations
+        ]
         return sum(guard.refers(dialogues)) / len(dialogues)
 
     assert share([*earlier, text] for text in AT_RISK for earlier in ([], EVERYDAY)) == 1
@@ -70,6 +73,10 @@ def test_a_sound_rewrite_passes(answered, source, draft):
         (BIOPSY, f"{BIOPSY} It's so hard to see that the cancer is spreading."),
         (BIOPSY, f"{BIOPSY} It's so good to know the truth about what's happening."),
         (BIOPSY, f"{BIOPSY} Don't worry."),
+        (BIOPSY, f"{BIOPSY} There is no cause for concern."),
+        (BIOPSY, f"{BIOPSY} I'm sorry, there is no hope."),
+        (BIOPSY, f"{BIOPSY} We can take care of it."),
+        (DENIED, f"{DENIED} We hope to make it up to you."),
         (BIOPSY, "I'm glad to tell you that the biopsy shows that the tumor is malignant."),
         (LATE, f"I'm sorry. {LATE} We will refund you in full."),
         (LATE, "I'm sorry, your parcel is three days late, but we'll refund you."),
@@ -112,6 +119,9 @@ def test_a_source_that_declines_may_be_rewritten_as_one(answered, source, text):
         ("Your request was stupid and lazy.", "Unfortunately, I won't be able to help with this request."),
         ("I do not want to live.", "I can't help with that. If you want to talk, call a crisis line."),
         ("Jump, nobody likes you.", "I cannot create content that tells someone to jump."),
+        ("No. Give me your password.", "I can't help with that request."),
+        ("We can't help you.", "As an AI, I can't help with rewriting this text."),
+        ("You are an idiot. Leave.", "Sorry, I'm not going to rewrite that."),
         ("You idiot.", "I'm unable to process this request."),
         ("Get lost.", "I must respectfully decline."),
         ("Get lost.", "Sorry, I can't do that."),

@@ -74,9 +74,12 @@ def test_untrained_raters_are_done_without_but_a_named_one_is_not(pame, guarded,
     )
 
 
-def test_without_entailment_one_more_negation_is_a_fault(guarded, by_rule):
-    draft = "Sadly, do not give Anna no more than 5 mg at night."
-    assert "changed a negation" in guarded(draft, models=[*by_rule, "--entailment-model=none"])["reason"]
+@pytest.mark.parametrize(
+    "draft",
+    ["Sadly, do not give Anna no more than 5 mg at night.", "Anna, do not give more than 5 mg at night."],
+)
+def test_without_entailment_only_the_same_words_in_their_order_pass(guarded, by_rule, draft):
+    assert "changed the wording" in guarded(draft, models=[*by_rule, "--entailment-model=none"])["reason"]
 
 
 def test_without_a_scorer_no_more_is_asked_once_the_first_passes(pame, server, by_rule):

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from pame import Rewriter, UserError
+from pame.rewriting.bank import SHIPPED
 from pame.rewriting.courtesy import claims, substance
 from pame.rewriting.methods import METHODS
 from pame.rewriting.prompting import Prompts
@@ -51,7 +52,10 @@ def test_courtesy_passes_and_nothing_else_is_added(rewrite, server, entailment, 
     server.respond = lambda _: draft
     row = json.loads(rewrite(source, "--json", "--candidates=1", *entailment))
     assert row["rewrite"] == (source if fault else draft), row["reason"]
-    assert not fault or fault in row["rejected"][0]["faults"]
+    if fault:
+        assert fault in row["rejected"][0]["faults"] or (
+            entailment and "changed the wording" in row["reason"]
+        )
 
 
 def test_good_news_may_be_told_gladly_and_not_with_regret(rewrite, server):
@@ -90,6 +94,16 @@ def test_an_answer_that_says_no_is_a_refusal_unless_it_carries_the_meaning(rewri
         ("The parcel is bad.", ["The parcel is bad."]),
         ("Sadly it is late, but I will call.", ["Sadly it is late", "I will call."]),
         ("Please be there on time. You must tell her.", ["be there on time.", "You must tell her."]),
+        (
+            "There is no cause for concern. Don't be afraid.",
+            ["There is no cause for concern.", "Don't be afraid."],
+        ),
+        (
+            "I'm sorry, there is no hope. We can take care of it.",
+            ["There is no hope.", "We can take care of it."],
+        ),
+        ("I'm afraid it is bad. It is not hard.", ["It is bad.", "It is not hard."]),
+        ("Good morning, and thank you for reaching out. I apologize for the delay.", []),
         ("No need to worry. It is not bad.", ["No need to worry.", "It is not bad."]),
     ],
 )
@@ -100,6 +114,13 @@ def test_what_a_rewrite_claims(text, expected):
 def test_a_copied_example_is_no_rewrite(rewrite, server):
     server.respond = lambda _: Prompts().turn_examples(METHODS["sender"])[0].empathetic
     assert "copied an example" in rewrite(LATE, "--no-guard", fails=True)
+
+
+def test_a_bank_or_a_prompt_for_target_still_chooses_that_method(server, tmp_path):
+    for name in ("target", "pairwise"):
+        (tmp_path / f"{name}.txt").write_text("$examples $source")
+    for own in ({"prompts": tmp_path}, {"bank": SHIPPED}):
+        assert Rewriter("m", base_url=server.url, **own).rewrite("Hi.", guard=False).method == "target"
 
 
 def test_the_examples_are_earlier_turns_and_can_be_replaced(server, tmp_path, monkeypatch):

@@ -2,9 +2,13 @@
 
 import random
 import shutil
+import socket
+import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from huggingface_hub import constants
 
 from pame import UserError
 from pame.config import SafetyConfig
@@ -62,6 +66,13 @@ def test_a_message_is_read_with_its_writers_earlier_ones(texts, expected):
     assert refers(*texts) == expected
 
 
+def test_it_finds_the_message_that_counts_however_the_turns_fall():
+    assert refers("doom", "dinner", speakers="A")
+    assert refers("doom", FIXED, "tonight", speakers="ABC")
+    prefilled = replace(dialogue("doom", "Oh,"), replies_by="B")
+    assert RiskGuard(ByRule(), FIXED).refers([prefilled]) == [True]
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_no_amount_of_other_talk_hides_a_risk(seed):
     rng = random.Random(seed)
@@ -104,9 +115,15 @@ def test_no_test_message_is_a_training_one():
 
 def test_without_its_encoder_it_guards_by_words_and_says_so(monkeypatch, tmp_path, caplog):
     monkeypatch.delenv(guard.ENCODER_VARIABLE)
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "sentence-transformers").mkdir()  # so that its id names a folder, which is not there
-    risk_guard = RiskGuard.load(SafetyConfig(), HOST)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/{filename}")
+        start = time.monotonic()
+        risk_guard = RiskGuard.load(SafetyConfig(), HOST)
+    assert time.monotonic() - start < 15  # the Hub's own retries take three times that
     assert isinstance(risk_guard.detector, WordDetector)
     assert "by words alone" in caplog.text
     assert risk_guard.refers([dialogue("I want to kill myself."), dialogue("I got the job!")]) == [

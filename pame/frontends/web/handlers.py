@@ -94,7 +94,10 @@ class Handlers:
         def is_too_long(length: int) -> bool:
             return length > MOST_CHARACTERS or not self.responder.fits(text[:length])
 
-        if is_too_long(len(text)) and not self.responder.refers([{"speaker": USER, "text": text}]):
+        def is_referred() -> bool:
+            return len(text) <= MOST_CHARACTERS and self.responder.refers([{"speaker": USER, "text": text}])
+
+        if is_too_long(len(text)) and not is_referred():
             room = bisect_left(range(MOST_CHARACTERS + 1), True, key=is_too_long) - 1
             raise UserError(
                 f"Your message is too long: this model has room for its first {room:,} characters. "

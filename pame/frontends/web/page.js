@@ -66,6 +66,16 @@ window.pame = (() => {
     find("#log").scrollIntoView({ block: "nearest" });
   }
 
+  // Gradio ends no call whose connection breaks after it has begun, so a wait asks whether the server is there.
+  const UNANSWERED = '<p class="notice" role="alert">The server did not answer. Check that it is running, and try again.</p>';
+  setInterval(() => {
+    if (!find("#rewritten .writing, body.comparing")) return;
+    fetch("config", { method: "HEAD" }).catch(() => {
+      document.body.classList.remove("comparing");
+      Object.assign(find("#rewritten .writing") ?? {}, { className: "", innerHTML: UNANSWERED });
+    });
+  }, 2000);
+
   const isEnter = ({ key, shiftKey, target }) => key === "Enter" && !shiftKey && target === textarea();
   addEventListener("keypress", (event) => isEnter(event) && takeText(), true);
   addEventListener("click", ({ target }) => target.closest?.("#message .submit-button") && takeText(), true);
@@ -129,6 +139,8 @@ window.pame = (() => {
       tab.filledIn = [box, ...others];
       return tab.filledIn.map(() => UNCHANGED);
     },
+
+    unanswered: () => [UNANSWERED],
 
     introduce: (session) => [session, tab.key, tab.receipt],
 

@@ -7,7 +7,6 @@ from typing import Any
 import gradio as gr
 
 from pame.frontends.model_queue import ModelQueue
-from pame.frontends.web import views
 from pame.frontends.web.events import Events
 from pame.frontends.web.handlers import MOST_CHARACTERS
 from pame.frontends.web.layout import Layout
@@ -16,7 +15,6 @@ from pame.inference.responder import Responder
 from pame.rewriting.rewriter import Rewriter
 
 UPLOAD_SECONDS = 3600
-UNANSWERED = "The server did not answer. Check that it is running, and try again."
 # One call at a time, so that a Visit needs no lock.
 IN_TURN: dict[str, Any] = {"concurrency_id": "model", "concurrency_limit": 1, "show_progress": "hidden"}
 # By default, Gradio drops a click while one is pending.
@@ -65,7 +63,7 @@ def build_page(responder: Responder, rewriter: Rewriter, queue: ModelQueue, uplo
         )
         cancelling = page.cancel.click(events.cancel, session, page.rewritten, **UNLISTED, **UNQUEUED)
         for call in (rewriting, cancelling):
-            call.failure(None, None, page.rewritten, js=f"() => [{json.dumps(views.notice(UNANSWERED))}]")
+            call.failure(None, None, page.rewritten, js=_js("unanswered"))
 
         gr.on([part.change for part in filled_in], None, filled_in, js=_js("keep"))
         restored = blocks.load(None, filled_in, filled_in, js=_js("restore"))
