@@ -29,15 +29,17 @@ class Hindsight:
         replies: Callable[[Dialogue], Collection[int]],
         indicator: Indicator,
         config: Config,
+        phrasing: str = "labels",
     ) -> None:
         self.settings, self.seed = config.model, config.seed
         places = [(dialogue, index) for dialogue in dialogues for index in replies(dialogue)]
         texts = [dialogue.turns[index].text for dialogue, index in places]
         self.labels: dict[tuple[str, int], Controls] = {}
         self.intents: dict[str, None] = {}  # in order
-        for (dialogue, index), intent, persona in zip(
-            places, _intents(texts), _personas(texts, indicator), strict=True
-        ):
+        personas = _personas(texts, indicator)
+        if phrasing == "instructions" and any(_stated(*place) for place in places):
+            personas = [None] * len(places)  # beside true examples, guesses only blur words that a base knows
+        for (dialogue, index), intent, persona in zip(places, _intents(texts), personas, strict=True):
             answered, reply = dialogue.turns[index - 1 : index + 1]
             self.intents |= dict.fromkeys([reply.intent] if reply.intent else INTENTS)
             types = (_stated(dialogue, index - 1), _stated(dialogue, index) or persona)
@@ -48,7 +50,9 @@ class Hindsight:
 
     def habits(self, names_speakers: bool, before: ChatHabits) -> ChatHabits:
         speaker_types = before.speaker_types or any(labels.personality for labels in self.labels.values())
-        return ChatHabits(names_speakers, sorted({*before.intents, *self.intents}), speaker_types)
+        return ChatHabits(
+            names_speakers, sorted({*before.intents, *self.intents}), speaker_types, before.phrasing
+        )
 
     def of(self, branch: Branch) -> Controls:
         return self.labels[branch.dialogue.id, branch.answers + 1]

@@ -88,7 +88,12 @@ class AudioConfig:
 class ModelConfig:
     base: str = "openai-community/gpt2"
     lora_rank: int | None = None
+    lora_alpha: float | None = None
+    lora_targets: list[str] = field(default_factory=list)
+    lora_depth: float = 1.0
+    bits: int | None = None
     chat_template: bool = False
+    control_phrasing: str | None = None
     system_prompt: str | None = None
     control_dropout: float = 0.25
     emotion_encoder: str | None = None
@@ -121,6 +126,9 @@ class ModelConfig:
 INHERITED = (
     "base",
     "lora_rank",
+    "lora_alpha",
+    "lora_targets",
+    "lora_depth",
     "chat_template",
     "blocks",
     "positions",
@@ -257,6 +265,8 @@ _RANGES = {
     (0, 1): """data.valid_share data.test_share model.text_depth model.dropout model.picture_dropout
         optim.warmup decode.top_p model.control_dropout decode.emotion_threshold model.encoder_frozen
         model.stream_dropout model.encoder_depth""",
+    (0.01, 1): "model.lora_depth",
+    (0.01, math.inf): "model.lora_alpha",
     (0.01, 100): "decode.temperature decode.repetition_penalty",
     (-10, 10): "decode.length_penalty",
     (1, 64): "vision.frames decode.num_beams audio.segments",
@@ -269,6 +279,8 @@ _RANGES = {
 _COMMON_TRAINER_KEYS = ("accelerator", "devices", "max_epochs", "max_steps", "precision")
 _CHOICES: dict[str, tuple[object, ...]] = {
     "data.iemocap_classes": (6, 4),
+    "model.bits": (4, None),
+    "model.control_phrasing": ("labels", "instructions", None),
     "vision.backend": ("transformers", "lavis"),
     "wandb.mode": ("auto", "online", "offline", "disabled"),
 }
@@ -436,13 +448,19 @@ def _check_ranges(values: Mapping[str, Any]) -> None:
         raise UserError("data.columns.dialogue_id takes a name, or a list of names as in [Season,Episode].")
     for key, choices in _CHOICES.items():
         if values[key] not in choices:
-            raise UserError(f"{key} is {values[key]}, and must be {' or '.join(map(str, choices))}.")
+            allowed = " or ".join("null" if choice is None else str(choice) for choice in choices)
+            raise UserError(f"{key} is {values[key]}, and must be {allowed}.")
 
 
 def _check_recipe(model: ModelConfig) -> None:
     for key in ("control_mask", "residual", "personality_mixture") if model.chat_template else ():
         if getattr(model, key) != getattr(ModelConfig, key):
             raise UserError(f"model.{key} is a part of the paper's model, which `chat` lacks. Leave out one.")
+    for key in () if model.lora_rank else ("bits", "lora_alpha", "lora_targets", "lora_depth"):
+        if getattr(model, key) != getattr(ModelConfig(), key):
+            raise UserError(f"model.{key} is for a frozen base. Set model.lora_rank too, or leave it out.")
+    if model.control_phrasing and not model.chat_template:
+        raise UserError("model.control_phrasing is for `chat`. The paper's model takes controls as vectors.")
 
 
 @contextmanager

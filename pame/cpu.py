@@ -1,6 +1,7 @@
 """What makes a CPU faster. Each trick gives way to torch's usual operation where it does not apply."""
 
 import ctypes
+import mmap
 import platform
 from functools import cache
 
@@ -27,6 +28,15 @@ def keep_freed_memory(device: torch.device) -> None:
         trim_threshold, most_mappings = -1, -4  # from malloc.h
         ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
         ctypes.CDLL(None).mallopt(most_mappings, 0)
+
+
+def release_pages(weight: Tensor) -> None:
+    """A weight that is mapped from a file leaves memory, and is read again if it is needed."""
+    if platform.libc_ver()[0] == "glibc":
+        page_out = 21  # from mman.h
+        offset = weight.data_ptr() % mmap.PAGESIZE
+        start, length = ctypes.c_void_p(weight.data_ptr() - offset), ctypes.c_size_t(offset + weight.nbytes)
+        ctypes.CDLL(None).madvise(start, length, page_out)
 
 
 def project(states: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

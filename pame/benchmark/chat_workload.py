@@ -18,7 +18,7 @@ from pame.data_modules.corpora import open_corpus
 from pame.data_modules.hindsight import Hindsight
 from pame.data_modules.selection import scored_replies
 from pame.dialogue import Controls, Dialogue
-from pame.encoding.chat_tree import control_words
+from pame.encoding.phrasing import PHRASINGS
 from pame.encoding.tokenizer import Tokenizer
 from pame.encoding.tree import Branch, Tree
 from pame.errors import UserError
@@ -74,6 +74,8 @@ def draw_chat_workload(config: Config, size: int, folder: Path) -> ChatWorkload:
     settings, steps = config.model, config.decode.max_steps
     if settings.random_width or not (settings.lora_rank and settings.chat_template):
         raise Unavailable("The settings are not those of `chat` on a pretrained base with adapters.")
+    if settings.bits:
+        raise Unavailable("The peers hold the base whole. Leave out model.bits.")
     # A fresh emotion head is sure of nothing, so the prompts are known before it has run.
     config = replace(config, decode=replace(config.decode, min_steps=steps, emotion_threshold=1.0, **GREEDY))
     torch.manual_seed(config.seed)
@@ -95,7 +97,7 @@ def draw_chat_workload(config: Config, size: int, folder: Path) -> ChatWorkload:
             (test, ANSWERED_TIMES * size + 1),
         )
     )
-    hindsight = Hindsight(train, replies, bundle.indicator, config)
+    hindsight = Hindsight(train, replies, bundle.indicator, config, bundle.habits.phrasing)
     bundle.habits = hindsight.habits(False, bundle.habits)
     trained, tested = _samples(bundle, train, replies, hindsight), _samples(bundle, test, replies)
     if len(trained) < 2 * batch_size or len(tested) < 2:
@@ -123,7 +125,8 @@ def chat_row(bundle: Bundle, branch: Branch, controls: Controls) -> Row:
     parts = template.root(dialogue.system or bundle.network.settings.system_prompt, by_assistant[0])
     markup = [*map(template.between, by_assistant, by_assistant[1:]), template.before_reply(by_assistant[-1])]
     parts += [part for turn, after in zip(turns, markup, strict=True) for part in (turn.text, after)]
-    lead = control_words(controls)
+    note, lead = PHRASINGS[bundle.habits.phrasing].around_markup(controls)
+    parts[-2] += note
     prompt = tokenizer.encode_marked_up(*parts, lead.rstrip(" "))
     whole = tokenizer.encode_marked_up(*parts, lead + branch.reference)
     shared = shared_length(prompt, whole)

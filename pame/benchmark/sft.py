@@ -58,12 +58,10 @@ def sft_trainer(
 ) -> Any:
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True  # TRL would report each trainer to the Hub
     from datasets import Dataset, disable_progress_bars
-    from peft import LoraConfig
     from trl import SFTConfig, SFTTrainer
 
     config, optim, ours = work.config, work.config.optim, one_device(work.config)
-    on_cpu, rank = ours.strategy.root_device.type == "cpu", config.model.lora_rank
-    assert rank
+    on_cpu = ours.strategy.root_device.type == "cpu"
     arguments = SFTConfig(
         output_dir=str(work.folder / "trl"),
         use_cpu=on_cpu,
@@ -93,20 +91,18 @@ def sft_trainer(
         Dataset.from_list([{"input_ids": row.ids, "labels": row.labels} for row in part])
         for part in (rows, checked)
     )
+    model = load_model(
+        AutoModelForCausalLM, work.base, dtype=frozen_dtype(ours), attn_implementation=fastest_attention(ours)
+    )
+    adapters = lora.lora_config(model, work.config.model)
+    adapters.task_type = "CAUSAL_LM"
     trainer = SFTTrainer(
-        load_model(
-            AutoModelForCausalLM,
-            work.base,
-            dtype=frozen_dtype(ours),
-            attn_implementation=fastest_attention(ours),
-        ),
+        model,
         arguments,
         train_dataset=train,
         eval_dataset=valid,
         processing_class=AutoTokenizer.from_pretrained(work.base),
-        peft_config=LoraConfig(
-            r=rank, lora_alpha=lora.SCALE * rank, target_modules="all-linear", task_type="CAUSAL_LM"
-        ),
+        peft_config=adapters,
     )
     trainer.remove_callback(PrinterCallback)
     return trainer

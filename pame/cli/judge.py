@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pame.cli.model_options import BaseUrl, ChatModel, Concurrency, KeyEnv, Retries, Timeout
+from pame.cli.model_options import BaseUrl, Bits, ChatModel, Concurrency, KeyEnv, Retries, Timeout
 from pame.llm.chat import CONCURRENCY, RETRIES, TIMEOUT
 
 app = typer.Typer()
@@ -18,6 +18,7 @@ def judge(
     other: Annotated[Path | None, typer.Argument(help="A second system, to compare the first with.")] = None,
     base_url: BaseUrl = None,
     key_env: KeyEnv = None,
+    bits: Bits = None,
     sample: Annotated[int, typer.Option(min=1, help="Judge at most this many replies.")] = 100,
     max_tokens: Annotated[int, typer.Option(min=1, help="For each answer. Reasoning models need more.")] = 16,
     concurrency: Concurrency = CONCURRENCY,
@@ -31,7 +32,9 @@ def judge(
 
     paths = [replies] if other is None else [replies, other]
     matched = items.read_items(paths)
-    client = connect(model, base_url, key_env, concurrency=concurrency, timeout=timeout, retries=retries)
+    client = connect(
+        model, base_url, key_env, bits=bits, concurrency=concurrency, timeout=timeout, retries=retries
+    )
     judged = result.judge(paths, matched, client, sample, max_tokens)
     if as_json:
         print(judged.to_json())

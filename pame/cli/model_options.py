@@ -25,6 +25,7 @@ BaseUrl = Annotated[
 KeyEnv = Annotated[
     str | None, typer.Option(metavar="NAME", help="The environment variable with the endpoint's key.")
 ]
+Bits = Annotated[int | None, typer.Option(help="4 holds a local chat model in four bits, to save memory.")]
 Concurrency = Annotated[int, typer.Option(min=1, max=256, help="Requests at a time to the endpoint.")]
 Timeout = Annotated[int, typer.Option(min=1, max=86_400, help="Seconds to wait for an answer.")]
 Retries = Annotated[int, typer.Option(min=0, max=100, help="Further attempts after a passing fault.")]
@@ -59,6 +60,7 @@ class RewriterOptions:
     method: MethodName = None
     base_url: BaseUrl = None
     key_env: KeyEnv = None
+    bits: Bits = None
     max_tokens: MaxTokens = None
     concurrency: Concurrency = CONCURRENCY
     timeout: Timeout = TIMEOUT

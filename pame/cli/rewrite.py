@@ -34,6 +34,7 @@ def rewrite(
     model: option.ChatModel = methods.CHAT_MODEL,
     base_url: option.BaseUrl = None,
     key_env: option.KeyEnv = None,
+    bits: option.Bits = None,
     max_tokens: option.MaxTokens = None,
     bank: Annotated[Path | None, typer.Option(help="Examples of your own, as JSON.")] = None,
     prompts: option.PromptFolder = None,

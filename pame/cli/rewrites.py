@@ -84,6 +84,7 @@ def bank(
     model: option.ChatModel = CHAT_MODEL,
     base_url: option.BaseUrl = None,
     key_env: option.KeyEnv = None,
+    bits: option.Bits = None,
     prompts: option.PromptFolder = None,
     scorer: option.Scorer = defaults.SCORER,
     classifier: option.Classifier = defaults.CLASSIFIER,
@@ -103,6 +104,6 @@ def bank(
     from pame.sentence_models.trained import ActClassifier, EmpathyScorer
 
     parts = Prompts(prompts), EmpathyScorer(scorer), ActClassifier(classifier, threshold)
-    client = connect(model, base_url, key_env, concurrency=concurrency, timeout=timeout)
+    client = connect(model, base_url, key_env, bits=bits, concurrency=concurrency, timeout=timeout)
     BankBuilder(client, *parts, high, low, seed).build(chosen, rounds).save(out)
     print(out)

@@ -1,4 +1,4 @@
-"""The tree under a chat template, with the controls as words.
+"""The tree under a chat template, with the controls as words, here as labels.
 
 trunk    <system> prompt <end> <user> turn1   <end> <assistant> turn2   <end> <user> turn3
 branch                                      '- <end> <assistant> (sad, questioning, warm) reply <end>
@@ -13,6 +13,7 @@ from functools import partial
 from itertools import takewhile
 
 from pame.dialogue import Controls, Dialogue
+from pame.encoding.phrasing import PHRASINGS, Phrasing
 from pame.encoding.template import ChatTemplate
 from pame.encoding.tokens import Role
 from pame.encoding.tree import Branch, EncodedTurn, Row, TreeEncoder, Trunk, replier_of
@@ -20,9 +21,6 @@ from pame.encoding.windows import Window, fit_windows, longest_turn
 from pame.errors import UserError
 
 NAME_TOKENS = 32
-# A small model learns these far sooner than the letters.
-TRAIT_WORDS = {"E": "outgoing", "I": "reserved", "S": "practical", "N": "imaginative"}
-TRAIT_WORDS |= {"T": "logical", "F": "warm", "J": "organized", "P": "spontaneous"}
 
 
 @dataclass(frozen=True)
@@ -32,17 +30,7 @@ class ChatHabits:
     names_speakers: bool = True
     intents: Sequence[str] = ()
     speaker_types: bool = False  # whether the corpus stated any, of those who are answered
-
-
-def control_words(controls: Controls) -> str:
-    speaker, persona = (
-        " ".join(map(TRAIT_WORDS.__getitem__, letters or ""))
-        for letters in (controls.personality, controls.persona)
-    )
-    words = [
-        word for word in (controls.emotion, speaker and f"to {speaker}", controls.intent, persona) if word
-    ]
-    return f"({', '.join(words)}) " if words else ""
+    phrasing: str = "labels"
 
 
 @dataclass
@@ -55,10 +43,16 @@ class ChatEncoder(TreeEncoder):
         assert self.tokenizer.template
         return self.tokenizer.template
 
+    @property
+    def phrasing(self) -> Phrasing:
+        return PHRASINGS[self.habits.phrasing]
+
     def branch_rows(self, branch: Branch, controls: Controls, reply: str | None) -> list[Row]:
         again = branch.dialogue.turns[branch.answers].speaker == branch.replier
         markup = self.template.before_reply(again and not self.habits.names_speakers)
-        prompt, ids = self._split([markup], self._lead(controls, branch.replier), reply or "")
+        note, lead = self.phrasing.around_markup(controls)
+        lead += f"{branch.replier}: " * self.habits.names_speakers
+        prompt, ids = self._split(["", note, markup] if note else [markup], lead, reply or "")
         roles = [Role.BRANCH_PROMPT] * (len(prompt) - 1) + [Role.BRANCH_START]
         tokens = [(token, 0, role) for token, role in zip(prompt, roles, strict=True)]
         return self._with_reply(branch, tokens, None if reply is None else ids)
@@ -88,14 +82,16 @@ class ChatEncoder(TreeEncoder):
         widest = Controls(
             max(self.labels, key=len, default=None),
             "ENFP",
-            max(self.habits.intents, key=len, default=None),
+            max(
+                self.habits.intents, key=lambda name: len(self.phrasing.intents.get(name, name)), default=None
+            ),
             "ENFP",
         )
         root, to_reply = (
             template.root(system, False),
             max(map(template.before_reply, (False, not named)), key=len),
         )
-        fixed = self.tokenizer.encode_marked_up(*root, "", to_reply, control_words(widest))
+        fixed = self.tokenizer.encode_marked_up(*root, "", to_reply, self.phrasing.words(widest))
         # The same for any usual name, or a later speaker would move earlier windows.
         names = self.tokenizer.encode([f" {replier_of(dialogue, index)}: " for index in answered if named])
         for_name = max([min(NAME_TOKENS, self.positions // 8) * named, *map(len, names)])
@@ -107,9 +103,6 @@ class ChatEncoder(TreeEncoder):
             )
         windows = fit_windows([*map(len, later)], room)
         return windows, lambda window: [message(window.start, True), *later[window.start + 1 : window.stop]]
-
-    def _lead(self, controls: Controls, replier: str) -> str:
-        return control_words(controls) + f"{replier}: " * self.habits.names_speakers
 
     def _split(
         self, markup: list[str], lead: str, text: str, follows: bool = True

@@ -54,7 +54,7 @@ from pame.evaluation.shuffling import SIGNALS, NothingToShuffle, shuffle_inputs,
 from pame.evaluation.steering import measure_steering
 from pame.features.media import require_most
 from pame.features.stream import Stream
-from pame.inference.loading import load_for_answering
+from pame.inference.loading import answering_precision, load_for_answering
 from pame.inference.perception import UNHEARD, Perception
 from pame.inference.reply import reply_row
 from pame.io.atomic import write_text
@@ -164,7 +164,7 @@ class _Evaluation:
                 if ranks.is_leader():
                     if self._still_has(origin):
                         with origin.storing(results / METRICS, module.figures):
-                            _write(results, module, data.splits[split], config)
+                            _write(results, module, data.splits[split], config, origin.settings[PRECISION])
                         write_card(Run(folder))
                     self._log(module.figures)
         return module.figures
@@ -214,7 +214,10 @@ class _Evaluation:
         data = DialogueDataModule(
             corpus, {split: dialogues}, streams, bundle.encoder, config, labels_only=bundle.labels_only
         )
-        settings = scoring_settings(config) | {PRECISION: trainer.precision}
+        in_bf16 = answering_precision(self.folder, config, trainer.strategy.root_device) == "bf16-mixed"
+        settings = scoring_settings(config) | {PRECISION: "bf16-mixed" if in_bf16 else trainer.precision}
+        if bundle.network.settings.lora_rank:
+            settings["model.bits"] = config.model.bits
         if bundle.network.settings.chat_template:
             settings["model.system_prompt"] = config.model.system_prompt
         inputs = digest_of(_inputs(data, split))
@@ -258,7 +261,9 @@ def _inputs(data: DialogueDataModule, split: str) -> Iterator[bytes]:
         yield from (vectors().numpy().tobytes() for vectors in data.streams[split][name].by_turn.values())
 
 
-def _write(folder: Path, module: EvaluationModule, dialogues: Sequence[Dialogue], config: Config) -> None:
+def _write(
+    folder: Path, module: EvaluationModule, dialogues: Sequence[Dialogue], config: Config, precision: str
+) -> None:
     """In the corpus's order."""
     order = {dialogue.id: number for number, dialogue in enumerate(dialogues)}
 
@@ -272,8 +277,11 @@ def _write(folder: Path, module: EvaluationModule, dialogues: Sequence[Dialogue]
     ledger.labels.sort(key=lambda entry: place(entry.id))
     ledger.save(folder)
     settings = {key: value for key, value in asdict(config).items() if key in _DECIDE_FIGURES}
+    settings["trainer"]["precision"] = precision
     if module.network.settings.chat_template:
         settings["model"] = {"system_prompt": config.model.system_prompt}
+    if module.network.settings.lora_rank:
+        settings.setdefault("model", {}).update(lora_rank=config.model.lora_rank, bits=config.model.bits)
     write_text(folder / SETTINGS, json.dumps(settings, indent=2) + "\n")
 
 

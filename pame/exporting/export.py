@@ -4,7 +4,7 @@ import json
 import logging
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -55,9 +55,11 @@ def export(run: Name, folder: Name, *settings: str, dtype: str = "float32") -> P
     if idle := [item for item in settings if item.partition("=")[0].strip() not in SETTINGS]:
         raise UserError(f"{idle[0]} has no effect on an export. It takes: {', '.join(SETTINGS)}.")
     with filling(target) as partial, curing_out_of_memory(_MORE_MEMORY):
-        bundle = load_bundle(source, torch.float32, config.model.base)
+        # Adapters that were trained in four bits are merged into the full weights.
+        bundle = load_bundle(
+            source, base=config.model.base, system_prompt=config.model.system_prompt, bits=None
+        )
         network = bundle.network
-        network.settings = replace(network.settings, system_prompt=config.model.system_prompt)
         check_decoding(network, config.decode)
         wording, positions = Wording.of(bundle), network.generator.shape.max_positions
         _save_model(bundle, config.decode, dtype, partial)

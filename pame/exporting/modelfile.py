@@ -67,20 +67,34 @@ def _traits(wording: Wording) -> Iterator[str]:
     for axis in AXES:
         for letter in axis:
             yield f"else if and (not ${axis}) (eq $letter {_each([letter, letter.lower()])})"
-            yield f"${axis} = {literal(wording.trait_words[letter])}"
+            yield f"${axis} = {literal(wording.phrasing.traits[letter])}"
     yield from ("else", _fail("Give a type such as ENFP, or some of its letters."), "end", "end")
-    yield from _joined("$traits", " ", [f"${axis}" for axis in AXES])
+    yield from _joined("$traits", wording.phrasing.trait_separator, [f"${axis}" for axis in AXES])
 
 
 def _reply(wording: Wording) -> Iterator[str]:
-    speaker = ['(and $personality (print "to " $personality))'] * wording.states_personality
-    yield from _joined("$words", ", ", ["$emotion", *speaker, "$intent", "(or $persona $personality)"])
+    phrasing = wording.phrasing
+    for intent, phrase in phrasing.intents.items():
+        yield from (f"if eq $intent {literal(intent)}", f"$intent = {literal(phrase)}", "end")
+    parts = [_between(phrasing.before_emotion, "$emotion")]
+    if wording.states_personality:
+        parts.append(_between(phrasing.before_speaker, "$personality"))
+    parts += ["$intent", _between(phrasing.before_persona, "(or $persona $personality)")]
+    yield from _joined("$parts", phrasing.separator, parts)
+    words = _between(phrasing.opening, "$parts", phrasing.closing.rstrip(" "))
     name = ['(print $replier ":")'] * wording.names_speakers
-    yield from _joined("$lead", " ", ['(and $words (print "(" $words ")"))', *name])
+    if phrasing.ends_message:
+        yield words
+    yield from _joined("$lead", " ", name if phrasing.ends_message else [words, *name])
     for side, markup in wording.before_reply.items():
         # A space before the reply belongs to its first token.
         yield f'if eq $last "{side}"'
         yield from (f"or (and $lead (print {literal(markup)} $lead)) {literal(markup.rstrip(' '))}", "end")
+
+
+def _between(before: str, value: str, after: str = "") -> str:
+    """Empty if the value is."""
+    return f"(and {value} (print {literal(before)} {value} {literal(after)}))"
 
 
 def _joined(variable: str, separator: str, parts: Sequence[str]) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 
-from pame.encoding.chat_tree import TRAIT_WORDS
+from pame.encoding.phrasing import PHRASINGS, Phrasing
 from pame.io.messages import ASSISTANT, USER
 from pame.model.bundle import Bundle
 
@@ -26,7 +26,7 @@ class Wording:
     states_personality: bool
     emotions: list[str]
     intents: list[str]
-    trait_words: dict[str, str]
+    phrasing: Phrasing
 
     @staticmethod
     def of(bundle: Bundle) -> "Wording":
@@ -52,7 +52,7 @@ class Wording:
             states_personality=settings.personality and habits.speaker_types,
             emotions=list(bundle.network.labels),
             intents=list(habits.intents),
-            trait_words=TRAIT_WORDS,
+            phrasing=PHRASINGS[habits.phrasing],
         )
 
 

@@ -1,28 +1,43 @@
 """A saved model -> one that is ready to answer on a device."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from pame.config import Config
-from pame.cpu import pack_weights
+from pame.cpu import has_fast_bf16, pack_weights
 from pame.errors import curing_out_of_memory
 from pame.inference.decoding import check_decoding
+from pame.model.backbones.base import is_large
+from pame.model.backbones.loading import warn_unless_base_fits
 from pame.model.bundle import Bundle
-from pame.runs.saved_model import load_bundle
+from pame.runs.saved_model import load_bundle, read_manifest
 
 OTHER_DEVICE = "Choose a device with more free memory, such as cpu."
 
 
+def answering_precision(folder: Path, config: Config, device: torch.device) -> str:
+    """Unless it is given: bf16 where the device has it, but on a CPU only for a large base."""
+    if "precision" in config.trainer:
+        return str(config.trainer["precision"])
+    if device.type == "cuda":
+        in_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        in_bf16 = device.type == "cpu" and has_fast_bf16() and is_large(read_manifest(folder)[1]["backbone"])
+    return "bf16-mixed" if in_bf16 else "32-true"
+
+
 def load_for_answering(folder: Path, config: Config, device: torch.device) -> Bundle:
     """`config` comes from `inference_config`."""
-    on_fast_gpu = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    in_bf16 = config.trainer.get("precision", "bf16-mixed" if on_fast_gpu else None) == "bf16-mixed"
+    settings, manifest = config.model, read_manifest(folder)[1]
+    in_bf16 = answering_precision(folder, config, device) == "bf16-mixed"
     dtype = torch.bfloat16 if in_bf16 else torch.float32
-    bundle = load_bundle(folder, dtype, config.model.base)
+    if manifest["settings"]["lora_rank"]:
+        warn_unless_base_fits(settings.base, dtype, settings.bits, device)
+    bundle = load_bundle(
+        folder, dtype, settings.base, system_prompt=settings.system_prompt, bits=settings.bits
+    )
     network = bundle.network
-    network.settings = replace(network.settings, system_prompt=config.model.system_prompt)
     check_decoding(network, config.decode)
     network.generator.merge_adapters()
     with curing_out_of_memory(OTHER_DEVICE):

@@ -7,6 +7,7 @@ from typing import Unpack
 
 import torch
 
+from pame.config import Config
 from pame.dialogue import VISION, Dialogue, Turn
 from pame.encoding.long_turns import too_long
 from pame.errors import UserError, first_line
@@ -32,10 +33,12 @@ class Responder:
     @staticmethod
     def load(path: str | os.PathLike[str], *settings: str, device: str | None = None) -> "Responder":
         """`path` is a run, a `model/` folder or a Hub id. `settings` are `key=value` overrides."""
-        if refused := [item for item in settings if item.startswith("trainer.")]:
-            raise UserError(f"{refused[0]} has no effect here. To choose a device, use the `device` option.")
+        for item in settings:
+            if item.startswith("trainer.") and not item.startswith("trainer.precision="):
+                raise UserError(f"{item} has no effect here. To choose a device, use the `device` option.")
         folder = locate(path)
         config = inference_config(folder, settings)
+        _check_precision(config)
         return Responder(Engine(load_for_answering(folder, config, place := _device(device)), config, place))
 
     @property
@@ -109,6 +112,14 @@ class Responder:
     def conversation(self, turns: Asked = (), **options: Unpack[Options]) -> Conversation:
         """Begin one, or take up `turns`. `options` hold for all its replies."""
         return Conversation(self._engine, turns, options)
+
+
+def _check_precision(config: Config) -> None:
+    precision = config.trainer.get("precision", "32-true")
+    if precision not in ("32-true", "bf16-mixed"):
+        raise UserError(f"trainer.precision is {precision}. Here it is 32-true or bf16-mixed.")
+    if precision != "32-true" and not config.model.lora_rank:
+        raise UserError("trainer.precision is here for a frozen base. A model trained whole answers in fp32.")
 
 
 def _device(name: str | None) -> torch.device:

@@ -1,5 +1,6 @@
 """Loading a model that the user names by a folder or by a Hugging Face Hub id."""
 
+import json
 import os
 import re
 import sys
@@ -98,6 +99,17 @@ def cached_or_reachable(name: str, files: Sequence[str], cure: str) -> str:
     except Exception as error:  # the client raises many kinds
         raise UserError(f"Cannot download '{name}': {first_line(error)}\n{cure}") from None
     return name
+
+
+def model_identity(source: str) -> str:
+    """It differs whenever the weights may: a Hub id's commit, or the sizes and times of a folder's files."""
+    from huggingface_hub import hf_hub_download
+
+    if not (folder := Path(source)).is_dir():
+        commit = Path(hf_hub_download(source, "config.json")).parent.name
+        return f"{source}@{commit}"
+    files = sorted((file.name, file.stat()) for file in folder.iterdir() if file.is_file())
+    return json.dumps([str(folder.resolve()), [(name, s.st_size, s.st_mtime_ns) for name, s in files]])
 
 
 def with_fixed_date(chat_template: str) -> str:

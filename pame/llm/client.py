@@ -26,6 +26,7 @@ def connect(
     base_url: str | None = None,
     key_env: str | None = None,
     *,
+    bits: int | None = None,
     concurrency: int = CONCURRENCY,
     timeout: float = TIMEOUT,
     retries: int = RETRIES,
@@ -35,7 +36,11 @@ def connect(
 
     The only key ever sent is that in the environment variable named `key_env`.
     """
+    if bits not in (None, 4):
+        raise UserError(f"--bits is {bits}. It can only be 4.")
     if base_url is not None:
+        if bits:
+            raise UserError("--bits is for a local model. Leave out it or --base-url.")
         with needing_extra("llm"):
             from pame.llm.endpoint import Endpoint
 
@@ -44,7 +49,7 @@ def connect(
         raise UserError("--key-env is for an endpoint. Give its address as --base-url.")
     from pame.llm.local import LocalModel
 
-    return Client(LocalModel(model), cache)
+    return Client(LocalModel(model, bits), cache)
 
 
 class Client:

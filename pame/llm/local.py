@@ -1,21 +1,20 @@
 """A Hugging Face chat model in this process."""
 
-import json
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import hf_hub_download
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from pame.cpu import has_fast_bf16, speed_up
 from pame.errors import UserError
 from pame.gpu import default_device
-from pame.io.hub import load_model, loading, with_fixed_date
+from pame.io.hub import load_model, loading, model_identity, with_fixed_date
 from pame.llm.chat import Answer, Request
 from pame.llm.decoding import Continuation, PromptReader, continue_all
+from pame.weights.four_bits import quantise
+from pame.weights.memory import cast, warn_unless_it_fits
 
 ZERO_WIDTH_SPACE = "\u200b"
 CURE = "Give --model a Hugging Face id or a folder or, for a model on a server, add --base-url."
@@ -25,10 +24,11 @@ class LocalModel:
     url: str | None = None
     concurrency = 1
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, bits: int | None = None) -> None:
+        self.bits = bits
         with loading("chat model", name, CURE) as source:
             self.model_name = source
-            self.identity = _folder_identity(Path(source)) if Path(source).is_dir() else _hub_identity(source)
+            self.identity = model_identity(source) + (f" in {bits} bits" if bits else "")
             self.tokenizer: Any = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         if not self.tokenizer.chat_template:
             raise UserError(f"--model: '{name}' has no chat template. Choose an instruction-tuned model.")
@@ -41,7 +41,15 @@ class LocalModel:
         """Loaded only once an answer is missing from the cache."""
         device = default_device()
         with loading("chat model", self.model_name, CURE) as source:
-            model = load_model(AutoModelForCausalLM, source, dtype=_dtype(device))
+            dtype = _dtype(
+                device, AutoConfig.from_pretrained(source, trust_remote_code=False).dtype or torch.float32
+            )
+            warn_unless_it_fits(source, dtype, self.bits, device, {"four bits": "--bits 4"})
+            model = load_model(AutoModelForCausalLM, source, dtype="auto" if self.bits else dtype)
+            if self.bits:
+                quantise(model)
+                for parameter in filter(torch.is_floating_point, model.parameters()):
+                    cast(parameter, dtype)
             speed_up(model)
             return model.to(device).eval()
 
@@ -91,18 +99,8 @@ class LocalModel:
         return text
 
 
-def _dtype(device: torch.device) -> str:
+def _dtype(device: torch.device, stored: torch.dtype) -> torch.dtype:
     """Without hardware for it, bf16 is several times slower than fp32."""
     if device.type == "cuda":
-        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "auto"
-    return "bfloat16" if has_fast_bf16() else "float32"
-
-
-def _folder_identity(folder: Path) -> str:
-    files = sorted((file.name, file.stat()) for file in folder.iterdir() if file.is_file())
-    return json.dumps([str(folder.resolve()), [(name, s.st_size, s.st_mtime_ns) for name, s in files]])
-
-
-def _hub_identity(name: str) -> str:
-    commit = Path(hf_hub_download(name, "config.json")).parent.name
-    return f"{name}@{commit}"
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else stored
+    return torch.bfloat16 if has_fast_bf16() else torch.float32

@@ -11,12 +11,13 @@ from torch import Tensor
 from pame.config import ModelConfig
 from pame.dialogue import TYPES, VISION
 from pame.encoding.batch import Batch
+from pame.encoding.chat_tree import ChatHabits
 from pame.encoding.tokenizer import Tokenizer
 from pame.encoding.tokens import plain_tokens
 from pame.encoding.turn_text import TurnTokenizer
 from pame.features.stream import Senses
 from pame.model.attention import TreeAttention
-from pame.model.backbones.base import Backbone
+from pame.model.backbones.base import Backbone, is_large
 from pame.model.backbones.loading import load_base
 from pame.model.backbones.text_encoder import TextEncoder, load_text_encoder
 from pame.model.bundle import Bundle
@@ -49,7 +50,9 @@ def from_base(
     if network.controls:
         network.controls.type_vectors = type_vectors(generator, tokenizer)
     _name_emotions(network, tokenizer)
-    return Bundle(network, tokenizer, indicator, senses, turn_tokenizer=turn_tokenizer)
+    by_size = "instructions" if is_large(generator.origin) else "labels"
+    habits = ChatHabits(phrasing=settings.control_phrasing or by_size)
+    return Bundle(network, tokenizer, indicator, senses, habits=habits, turn_tokenizer=turn_tokenizer)
 
 
 @torch.no_grad()
@@ -92,7 +95,9 @@ def from_parent(
         parent.tokenizer,
         _indicator(settings) or parent.indicator,
         senses,
+        habits=replace(parent.habits, phrasing=settings.control_phrasing or parent.habits.phrasing),
         turn_tokenizer=turn_tokenizer,
+        temperature=parent.temperature if same_encoder and old.labels == network.labels else 1.0,
     )
 
 

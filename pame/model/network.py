@@ -174,6 +174,11 @@ class Network(nn.Module):
     def logits(self, last: Tensor, fused: Tensor) -> Tensor:
         return self.generator.logits(self._joined(last, fused)).float()
 
+    @property
+    def uses_fusion(self) -> bool:
+        """Whether the fusion encoder reaches a reply or an emotion."""
+        return bool(self.residual) or not self.emotion_encoder
+
     def refine_encoder(self, stream: str) -> RefineEncoder:
         return cast(RefineEncoder, self.refine if stream == VISION else self.streams[f"of_{stream}"])
 

@@ -45,6 +45,7 @@ class Rewriter:
     _: KW_ONLY
     base_url: str | None = None
     key_env: str | None = None
+    bits: int | None = None
     max_tokens: int | None = None
     bank: Name | None = None
     prompts: Name | None = None
@@ -173,7 +174,12 @@ class Rewriter:
     def _client(self) -> Client:
         where = os.fspath(self.model), self.base_url, self.key_env
         return connect(
-            *where, concurrency=self.concurrency, timeout=self.timeout, retries=self.retries, cache=self.cache
+            *where,
+            bits=self.bits,
+            concurrency=self.concurrency,
+            timeout=self.timeout,
+            retries=self.retries,
+            cache=self.cache,
         )
 
     @cached_property

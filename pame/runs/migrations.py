@@ -23,9 +23,10 @@ def migrate_manifest(manifest: dict[str, Any], folder: Path) -> dict[str, Any]:
     if manifest["format"] == 1:
         # Its recorded replies can then be made again.
         manifest = manifest | {"draws_by_id": True, "corpora": _corpora_of_run(folder.parent)}
+    if manifest["format"] <= 3:
+        manifest = manifest | {"settings": asdict(ModelConfig()) | manifest.get("settings", {})}
     if manifest["format"] <= 2:
         manifest = manifest | {"backbone": None, "tokens": None, "template": None, "habits": {}}
-        manifest["settings"] = asdict(ModelConfig()) | manifest.get("settings", {})
         recipes = {VISION: recipe} if (recipe := manifest.pop("vision", None)) else {}
         widths = dict.fromkeys(recipes, manifest["settings"]["visual_width"])
         manifest["senses"] = {"widths": widths, "recipes": recipes, "hears_clips": False}
@@ -40,7 +41,7 @@ def migrate_marks(stored: dict[str, Any] | None, backend: tokenizers.Tokenizer) 
 
 def migrate_record(record: dict[str, Any]) -> dict[str, Any]:
     """`run.json`. None stands for what is not known."""
-    return {"data": None, "precision": None, "id": None, "module": None} | record
+    return {"data": None, "precision": None, "id": None, "module": None, "phrasing": "labels"} | record
 
 
 def predates_streams(settings: Sequence[Layer]) -> bool:

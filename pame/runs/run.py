@@ -153,7 +153,7 @@ class Run:
             return False
         raise UserError(f"{self.folder} holds an unfinished run that {change}. {cure}")
 
-    def begin(self, config: Config, continuing: bool, data: str, precision: str, module: str | None) -> None:
+    def begin(self, config: Config, continuing: bool, precision: str, **facts: Any) -> None:
         before = self.read_record() if continuing else {}
         if (used := before.get("precision") or precision) != precision:
             log.warning("Warning: the run began in %s, and continues in %s on this device.", used, precision)
@@ -170,9 +170,7 @@ class Run:
             log.warning("Warning: a save was cut short, and left %s. What was saved before is whole.", path)
             _remove(path)
         name = before.get("id") or os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6)  # a sweep's own
-        self._write_record(
-            finished=False, id=name, git_commit=git_commit(), data=data, precision=precision, module=module
-        )
+        self._write_record(finished=False, id=name, git_commit=git_commit(), precision=precision, **facts)
         # Saved, the permission would pass to every run that reuses the file.
         write_text(self.config, to_yaml(replace(config, run=replace(config.run, overwrite=False))))
 

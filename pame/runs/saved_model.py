@@ -46,7 +46,7 @@ from pame.runs.model_files import (
     require_model,
 )
 
-FORMAT = 3
+FORMAT = 4
 _SHAPE_KEYS = ("vocabulary", "positions", "width", "heads", "blocks", "hidden", "epsilon")  # as in Shape
 
 
@@ -89,12 +89,17 @@ def save_weights(weights: dict[str, Tensor], path: Path) -> None:
         partial.chmod(usual)  # the library leaves it readable by its owner alone
 
 
-def load_bundle(path: Path, frozen_dtype: torch.dtype = torch.float32, base: str | None = None) -> Bundle:
-    """`path` is a run or its `model/` folder. `base` is where a frozen one now lies, if it has moved."""
+def load_bundle(
+    path: Path, frozen_dtype: torch.dtype = torch.float32, base: str | None = None, **changes: Any
+) -> Bundle:
+    """`path` is a run or its `model/` folder. `base` is where a frozen one now lies, if it has moved.
+
+    `changes` are to model settings that training did not fix.
+    """
     folder, manifest = read_manifest(path)
     backend = _read_tokenizer(folder / TOKENIZER)
     try:
-        settings, corpora = ModelConfig(**manifest["settings"]), tuple(manifest["corpora"])
+        settings, corpora = ModelConfig(**manifest["settings"] | changes), tuple(manifest["corpora"])
         senses, text_encoder, turn_tokenizer = read_senses(manifest), None, None
         if stored := manifest["emotion_encoder"]:
             text_encoder = restore_text_encoder(stored["origin"])

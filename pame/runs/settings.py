@@ -32,7 +32,7 @@ from pame.runs.saved_model import read_manifest, read_senses
 _RECIPE_KEYS = ("backend", "encoder", "frames", "grid")
 _FIXED = ("model.", "optim.", "run.", "checkpoint.", "hardware.", "wandb.", "slurm.", "extra.", "init_from")
 _FIXED_VISION = ("vision.backend", "vision.frames", "vision.grid", "audio.segments")
-_PASSED_ON = ("visual_width", "system_prompt", "emotion_encoder", "encoder_depth", "encoder_frozen")
+_PASSED_ON = ("bits", "visual_width", "system_prompt", "emotion_encoder", "encoder_depth", "encoder_frozen")
 _SWITCHES = ("personality", "vision", "control_mask", "residual")
 
 log = logging.getLogger(__name__)
@@ -141,12 +141,12 @@ def inference_config(folder: Path, overrides: Sequence[str]) -> Config:
         stored.append((str(run.config), {"vision": vision}))
     model, movable = manifest["settings"], {}
     if model["lora_rank"]:
-        movable["base"] = manifest["backbone"]["base"]
+        movable |= {"base": manifest["backbone"]["base"], "bits": model["bits"]}
     if model["chat_template"]:
         movable["system_prompt"] = model["system_prompt"]
         if not stored:
             stored = [("chat", {"decode": file_layers("chat")[0][1]["decode"]})]
-    config = merge([*stored, (str(folder), {"model": movable}), *given])
+    config = merge([*stored, (str(folder), {"model": movable | {"lora_rank": model["lora_rank"]}}), *given])
     for key in flatten(given[0][1]):
         if key.startswith(_FIXED + _FIXED_VISION) and key.removeprefix("model.") not in movable:
             why = (
@@ -156,8 +156,8 @@ def inference_config(folder: Path, overrides: Sequence[str]) -> Config:
             )
             raise UserError(
                 f"{key} {why}. Here you can set seed, data.*, decode.*, safety.*, trainer.*, and "
-                "where the encoders and the store are. With adapters, also where model.base is; with `chat`, "
-                "model.system_prompt."
+                "where the encoders and the store are. With adapters, also model.bits and where model.base "
+                "is; with `chat`, model.system_prompt."
             )
     before = merge(stored).data
     if before.name.lower() == Iemocap.name and config.data.iemocap_classes != before.iemocap_classes:

@@ -11,6 +11,7 @@ from pame.distributed import ranks
 from pame.encoding.tokens import NONE
 from pame.model.bundle import Bundle
 from pame.training.hardware import cpu_seconds_an_epoch
+from pame.weights.four_bits import weights_in
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ def announce(config: Config, bundle: Bundle, data: DialogueDataModule, trainer: 
     counts = f"{train:,} {what} in {tokens:,} tokens to train on, and {valid:,} {what} to validate on"
     log.info("%s: %s.", data.corpus.name, counts)
     size, trained = (
-        sum(p.numel() for p in network.parameters() if every or p.requires_grad) / 1e6
+        sum(weights_in(p) for p in network.parameters() if every or p.requires_grad) / 1e6
         for every in (True, False)
     )
     frozen, blocks = f" ({trained:.0f}M trained)" * (trained < size), network.generator.shape.num_layers

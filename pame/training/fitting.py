@@ -55,6 +55,7 @@ class Prepared:
     facts: dict[str, Any]  # for the run's record
     senses: Senses | None = None
     on_begin: Callable[[], None] = lambda: None  # for the leader, once it holds the folder
+    phrasing: str | None = None  # of the controls, which a continued run keeps
 
 
 @dataclass
@@ -98,7 +99,8 @@ def fit(job: Job) -> Run:
                     held.enter_context(run.locked())
                     run.check_free_for(config)
                 continuing = run.continues(config, prepared.senses, digest, job.module_name)
-                run.begin(config, continuing, digest, trainer.precision, job.module_name)
+                facts = {"data": digest, "module": job.module_name, "phrasing": prepared.phrasing}
+                run.begin(config, continuing, trainer.precision, **facts)
                 prepared.on_begin()
         try:
             _fit(trainer, prepared)

@@ -12,6 +12,7 @@ from pame.cpu import has_fast_bf16
 from pame.encoding.tree import Tree
 from pame.gpu import default_device
 from pame.model.network import Network
+from pame.weights.four_bits import weights_in
 
 MATMUL_SHARE = 0.45  # of a bare matrix product's rate, which a whole training step reaches on a CPU
 
@@ -33,16 +34,23 @@ def cpu_seconds_an_epoch(network: Network, trees: Sequence[Tree], precision: str
     predicted = sum(tree.targets for tree in trees)
     encoder = dict(network.emotion_encoder.text.named_parameters()) if network.emotion_encoder else {}
     others = set(network.parameters()) - set(encoder.values()) if predicted or not encoder else ()
-    products = sum(  # a frozen matrix needs no gradient of its own
+    # A frozen matrix needs no gradient of its own, and passes none on below the lowest adapter.
+    frozen_passes = 1 + network.settings.lora_depth
+    products = sum(
         (predicted if network.generator.shape.vocab_size in p.shape else tokens)
-        * p.numel()
-        * (2 + p.requires_grad)
+        * weights_in(p)
+        * (3 if p.requires_grad else frozen_passes)
         for p in others
         if p.ndim == 2
     )
     products += sum(len(tree.turn_rows) for tree in trees if tree.turn_rows is not None) * sum(
         p.numel() * (1 + 2 * p.requires_grad) for name, p in encoder.items() if "embeddings" not in name
     )
+    return products / (MATMUL_SHARE * cpu_products_a_second(precision))
+
+
+def cpu_products_a_second(precision: str) -> float:
+    """Multiplications in a bare matrix product, by a brief timing."""
     dtype = torch.bfloat16 if precision.startswith("bf16") else torch.float32
     left, right = torch.ones(512, 768, dtype=dtype), torch.ones(768, 3072, dtype=dtype)
     times = []
@@ -50,7 +58,7 @@ def cpu_seconds_an_epoch(network: Network, trees: Sequence[Tree], precision: str
         start = time.perf_counter()
         torch.mm(left, right)
         times.append(time.perf_counter() - start)
-    return products / (MATMUL_SHARE * len(left) * right.numel() / min(times))
+    return len(left) * right.numel() / min(times)
 
 
 def peak_memory_gb(device: torch.device) -> float:

@@ -35,11 +35,12 @@ from pame.inference.controls import warn_of_unread_prompts
 from pame.inference.decoding import check_decoding
 from pame.io.paths import Name, with_home
 from pame.model import build
+from pame.model.backbones.loading import warn_unless_base_fits
 from pame.model.bundle import Bundle
 from pame.personality.history import History
 from pame.runs.held_out import record_training
 from pame.runs.run import Run
-from pame.runs.saved_model import load_bundle
+from pame.runs.saved_model import load_bundle, read_manifest
 from pame.runs.settings import place_run, training_config
 from pame.training.announce import announce
 from pame.training.emphasis import Emphasis
@@ -120,7 +121,16 @@ def _prepare(
     torch.manual_seed(config.seed)
     settings = replace(config.model, visual_width=senses.widths.get(VISION, config.model.visual_width))
     frozen_dtype = torch.bfloat16 if trainer.precision == "bf16-mixed" else torch.float32
-    parent = load_bundle(Path(config.init_from), frozen_dtype) if config.init_from else None
+    if settings.lora_rank:
+        base = (
+            read_manifest(Path(config.init_from))[1]["backbone"]["base"]
+            if config.init_from
+            else settings.base
+        )
+        warn_unless_base_fits(base, frozen_dtype, settings.bits, trainer.strategy.root_device)
+    parent = (
+        load_bundle(Path(config.init_from), frozen_dtype, bits=settings.bits) if config.init_from else None
+    )
     if parent:
         log.info("Starting from %s.", config.init_from)
         bundle = build.from_parent(parent, settings, corpus.labels, senses, corpus.names_are_people)
@@ -139,11 +149,11 @@ def _prepare(
     warn_of_unread_prompts(bundle, bool(settings.system_prompt) or any(d.system for d in splits["train"]))
     hindsight = None
     if settings.chat_template:
+        if run.was_begun_with(config) and not config.run.overwrite:
+            bundle.habits = replace(bundle.habits, phrasing=run.read_record()["phrasing"])
         replies = partial(scored_replies, corpus, settings=config.data)
-        hindsight = Hindsight(splits["train"], replies, bundle.indicator, config)
-        bundle.habits = hindsight.habits(
-            not corpus.one_party_replies, parent.habits if parent else bundle.habits
-        )
+        hindsight = Hindsight(splits["train"], replies, bundle.indicator, config, bundle.habits.phrasing)
+        bundle.habits = hindsight.habits(not corpus.one_party_replies, bundle.habits)
     data = DialogueDataModule(corpus, splits, streams, bundle.encoder, config, hindsight, bundle.labels_only)
     _measure_states(bundle, parent, data.trees["train"], trainer.strategy.root_device)
     for name in senses.widths.keys() - (parent.senses.kept_by(senses) if parent else set()):
@@ -167,7 +177,8 @@ def _prepare(
         if given:
             given.save(run.given_dialogues)
 
-    return Prepared(module, data, _digest(data, run, config), _facts(data), bundle.senses, note_data)
+    digest = _digest(data, run, config)
+    return Prepared(module, data, digest, _facts(data), bundle.senses, note_data, bundle.habits.phrasing)
 
 
 def _digest(data: DialogueDataModule, run: Run, config: Config) -> str:
@@ -198,7 +209,8 @@ def _measure_states(
 ) -> None:
     """On the device, as a CPU would take long over a large base."""
     network = bundle.network
-    if parent is None or parent.network.text_depth != network.text_depth:
+    is_measured = parent and parent.network.uses_fusion and parent.network.text_depth == network.text_depth
+    if network.uses_fusion and not is_measured:
         build.measure_text_states(network.to(device), collate(_measured(trees, bundle)).to(device))
     if network.emotion_encoder and not (parent and build.has_same_encoder(parent, network.settings)):
         build.measure_turn_states(network.to(device), collate(trees[:MEASURED_TREES]).to(device))

@@ -102,6 +102,21 @@ def test_every_path_is_what_the_template_writes(layouts, template, kind):
 
 
 @pytest.mark.parametrize(("template", "kind"), [*MADE_UP, REAL])
+def test_instructions_end_the_last_message(layouts, template, kind):
+    encoder, theirs = layouts(template, kind)
+    encoder = replace(encoder, habits=ChatHabits(False, INTENTS, phrasing="instructions"))
+    note = " [For your reply: my mood is sadness; I am reserved, down-to-earth; ask me a question; "
+    note += "be lively, far-sighted, affectionate, organized]"
+    for controls, words in [(None, ""), (CONTROLS, note)]:
+        for branch, path in paths(encoder, chats(0, 6), replies_of_b, controls):
+            *earlier, last = branch.dialogue.turns[: branch.answers + 1]
+            messages = [("user" if turn.speaker == "A" else "assistant", turn.text) for turn in earlier]
+            reply = "" if branch.is_new else branch.reference
+            assert path.id.tolist() == rendered(theirs, [*messages, ("user", last.text + words)], None, reply)
+            assert encoder.tokenizer.decode(path.target[path.target != NONE].tolist()) == reply
+
+
+@pytest.mark.parametrize(("template", "kind"), [*MADE_UP, REAL])
 def test_messages_in_any_order_and_with_line_breaks_are_what_the_template_writes(
     layouts, template, kind, tmp_path
 ):

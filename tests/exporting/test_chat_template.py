@@ -76,6 +76,9 @@ def text_of(tokenizer, messages, **options):
         {"template": "llama3", "kind": "prepend", "named": True},
         {"named": True, "system_prompt": None},
         {"habits": ChatHabits(False, INTENTS, speaker_types=False)},
+        {"control_phrasing": "instructions"},
+        {"control_phrasing": "instructions", "template": "mistral", "kind": "metaspace"},
+        {"control_phrasing": "instructions", "template": "llama3", "kind": "prepend", "named": True},
     ],
     ids=str,
 )

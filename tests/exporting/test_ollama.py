@@ -44,9 +44,11 @@ def ollama(tmp_path):
             server.terminate()
 
 
+@pytest.mark.parametrize("phrasing", ["labels", "instructions"])
 @pytest.mark.parametrize(("template", "replier"), [("mistral", {}), ("chatml", {"replier": "Bo"})])
-def test_controls_as_roles_give_the_same_prompt(tmp_path, ollama, template, replier):
-    folder = exported(tmp_path, template=template, named=bool(replier), base={"vocab_size": 512})[1]
+def test_controls_as_roles_give_the_same_prompt(tmp_path, ollama, template, replier, phrasing):
+    options = {"template": template, "named": bool(replier), "control_phrasing": phrasing}
+    folder = exported(tmp_path, base={"vocab_size": 512}, **options)[1]
     subprocess.run(["ollama", "create", "pame", "-f", folder / "Modelfile"], env=ollama, check=True)
     tokenizer = AutoTokenizer.from_pretrained(folder)
 

@@ -17,7 +17,7 @@ from transformers.modeling_outputs import CausalLMOutput
 from pame.config import DecodeConfig
 from pame.dialogue import Controls
 from pame.encoding.batch import collate
-from pame.encoding.chat_tree import control_words
+from pame.encoding.phrasing import PHRASINGS
 from pame.encoding.tokens import Role, Tokens
 from pame.inference.answering import Answering
 from pame.inference.decoding import PLAUSIBLE, sample, sample_nucleus
@@ -135,7 +135,7 @@ def prompt_of(tokenizer, dialogue, controls):
         {"role": ("user", "assistant")[n % 2], "content": t.text} for n, t in enumerate(dialogue.turns)
     ]
     text = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
-    return tokenizer.encode(text + control_words(controls).rstrip(), add_special_tokens=False)
+    return tokenizer.encode(text + PHRASINGS["labels"].words(controls).rstrip(), add_special_tokens=False)
 
 
 def generated(model, prompt, marks, settings):

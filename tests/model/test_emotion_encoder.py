@@ -23,12 +23,12 @@ def stock_states(model, ids, turn):
     return model(ids[None], attention_mask=mask).last_hidden_state[0]
 
 
-@pytest.mark.parametrize("family", ["roberta", "bert", "distilbert", "modernbert"])
+@pytest.mark.parametrize("family", ["roberta", "bert", "distilbert", "modernbert", "mpnet"])
 @torch.no_grad()
 def test_packed_dialogues_equal_the_stock_model_on_each_alone(family, tmp_path):
     encoder, tokenizer = load_text_encoder(save_encoder(tmp_path, family), names_speakers=True)
     stock = transformers.AutoModel.from_pretrained(tmp_path, attn_implementation="eager")
-    rows = [tokenizer.rows(tokenizer.encode(dialogue)) for dialogue in random_dialogues(0, 4)]
+    rows = [tokenizer.rows(tokenizer.encode(dialogue)) for dialogue in random_dialogues(0, 12)]
     alone = [TurnTokens.join([one]) for one in rows]
     expected = torch.cat([stock_states(stock, tokens.id, tokens.turn) for tokens in alone])
     torch.testing.assert_close(encoder(TurnTokens.join(rows))[:, 24:], expected, atol=1e-4, rtol=0)
@@ -36,7 +36,7 @@ def test_packed_dialogues_equal_the_stock_model_on_each_alone(family, tmp_path):
 
 def test_an_encoder_with_attention_of_its_own_is_refused(tmp_path):
     with pytest.raises(UserError, match=r"model\.emotion_encoder"):
-        load_text_encoder(save_encoder(tmp_path, "mpnet"), names_speakers=True)
+        load_text_encoder(save_encoder(tmp_path, "deberta-v2"), names_speakers=True)
 
 
 @pytest.mark.parametrize("settings", [{}, {"chat_template": True}, {"positions": 96}])

@@ -214,7 +214,7 @@ def test_a_whole_model_loads_without_its_base(tmp_path, name, tied):
     shutil.rmtree(tmp_path / "base")
     model = assert_loads_as(bundle, tmp_path / "model").network.generator.model
     assert (model.get_input_embeddings().weight is model.get_output_embeddings().weight) == tied
-    assert json.loads((tmp_path / "model/model.json").read_text())["format"] == 3
+    assert json.loads((tmp_path / "model/model.json").read_text())["format"] == 4
 
 
 @pytest.mark.parametrize("name", ["qwen2", "gpt2"])

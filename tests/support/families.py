@@ -19,7 +19,8 @@ from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, PreTrained
 
 from pame.config import ModelConfig
 from pame.dialogue import Dialogue, Turn
-from pame.encoding.chat_tree import TRAIT_WORDS, ChatHabits
+from pame.encoding.chat_tree import ChatHabits
+from pame.encoding.phrasing import PHRASINGS
 from pame.model import build
 from support.made_up import LABELS, VISUAL_WIDTH, WORDS
 
@@ -27,6 +28,7 @@ WINDOW = 8  # longer than the texts on which a base is checked as it loads
 INTENTS = ("questioning", "wishing")
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "max_position_embeddings": 512}
 BLOCKS = {"intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8}
+WIDE = {"hidden_size": 64, "intermediate_size": 128}  # enough for four bits
 MIXED = {"sliding_window": WINDOW, "layer_types": ["sliding_attention", "full_attention"]}
 FAMILIES = {
     "llama": {},
@@ -98,7 +100,16 @@ def _vocabulary(kind):
     else:
         backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
         backend.decoder = decoders.Metaspace()
-    words = [*WORDS, *LABELS, *INTENTS, *TRAIT_WORDS.values(), "system", "user", "assistant", "model"]
+    words = [
+        *WORDS,
+        *LABELS,
+        *INTENTS,
+        *PHRASINGS["labels"].traits.values(),
+        "system",
+        "user",
+        "assistant",
+        "model",
+    ]
     trainer = trainers.BpeTrainer(special_tokens=SPECIAL, initial_alphabet=alphabet, show_progress=False)
     backend.train_from_iterator([*(f"{word} {word}" for word in words), "\n\n"], trainer)
     if kind == "prepend":
@@ -135,7 +146,7 @@ def chat_bundle(base, named=False, frozen_dtype=torch.float32, **settings):
     settings = ModelConfig(base, chat_template=True, visual_width=VISUAL_WIDTH, **settings)
     torch.manual_seed(0)
     bundle = build.from_base(settings, LABELS, frozen_dtype=frozen_dtype)
-    bundle.habits = ChatHabits(named, INTENTS, speaker_types=True)
+    bundle.habits = ChatHabits(named, INTENTS, speaker_types=True, phrasing=bundle.habits.phrasing)
     return bundle
 
 

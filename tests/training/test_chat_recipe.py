@@ -3,7 +3,6 @@
 import json
 import random
 import shutil
-import weakref
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -20,7 +19,6 @@ from pame.encoding.chat_tree import ChatEncoder
 from pame.encoding.template import ChatTemplate
 from pame.encoding.tree import Branch
 from pame.inference.answering import Answering
-from pame.model.network import Network
 from pame.personality.indicator import Indicator, Prediction
 from pame.runs.settings import training_config
 from pame.training.prepare import prepare
@@ -33,7 +31,6 @@ from support.runs import (
     before_step,
     crash,
     distance,
-    record,
     rows,
     weights,
 )
@@ -329,28 +326,3 @@ def test_hindsight_labels_come_from_the_reply_and_are_dropped_at_their_rate():
         assert sum(letter in (label.persona or "") for label in labels) == pytest.approx(500, abs=25)
     kept = [hindsight(Branch(dialogue, 0, 0, 0, "B", (0, 1))).emotion for dialogue in dialogues]
     assert kept.count("joy") / 1500 == pytest.approx(0.9 * 0.75, abs=0.04)
-
-
-def test_the_demo_holds_one_model_at_a_time(pame, llama, monkeypatch):
-    made, alive, build = weakref.WeakSet(), [], Network.__init__
-
-    def counted(self, *args, **options):
-        alive.append(len(made))
-        made.add(self)
-        build(self, *args, **options)
-
-    monkeypatch.setattr(Network, "__init__", counted)
-    pame("demo", f"model.base={llama}", "trainer.max_steps=1", "decode.max_steps=2")
-    assert alive == [0, 0, 0]
-
-
-def test_the_demo_trains_talks_and_can_be_repeated(pame, llama):
-    pame("demo", "-c", "tiny", f"model.base={llama}", "trainer.max_steps=1", "decode.max_steps=2")
-    printed = pame("demo", f"model.base={llama}", "trainer.max_steps=2", "decode.max_steps=4")
-    assert (printed.count("\nPAME: "), printed.count("\nPAME, with ")) == (4, 4)
-    assert record("checkpoints/demo/finetune")["steps"] == 2
-    assert pame("demo") == printed
-    assert (
-        len(pame("generate", "checkpoints/demo/finetune", "checkpoints/demo/openings.jsonl").splitlines())
-        == 2
-    )

@@ -12,6 +12,13 @@ from torch import Tensor, nn
 from pame.model.attention import TreeAttention
 from pame.model.backbones.vocabulary import Offsets
 
+LARGE = 1e9  # weights
+
+
+def is_large(origin: dict[str, Any] | None) -> bool:
+    """By a backbone's origin. One of format 3 has no count, and keeps the ways of a small base."""
+    return origin is not None and origin.get("weights", 0) >= LARGE
+
 
 @dataclass(frozen=True)
 class Shape:

@@ -23,11 +23,20 @@ from pame.model.backbones.base import Backbone, Shape
 from pame.model.backbones.gpt2 import Gpt2
 from pame.model.backbones.gpt2_weights import gpt2_shape, gpt2_tokenizer, is_standard, load_gpt2, random_gpt2
 from pame.model.backbones.stock import Stock, refuse_other_layers, stock_shape
+from pame.weights.memory import warn_unless_it_fits
 
 
 def loading_base(base: str) -> AbstractContextManager[str]:
     cure = "Give model.base a Hugging Face id or, with no network, a folder that holds a copy of the model."
     return loading("base model", base, cure)
+
+
+def warn_unless_base_fits(
+    base: str, frozen_dtype: torch.dtype, bits: int | None, device: torch.device
+) -> None:
+    options = {"bf16": "trainer.precision=bf16-mixed", "four bits": "model.bits=4"}
+    with loading_base(base) as source:
+        warn_unless_it_fits(source, frozen_dtype, bits, device, options)
 
 
 def load_base(
@@ -72,7 +81,7 @@ def restore_backbone(
             model = AutoModelForCausalLM.from_config(
                 AutoConfig.for_model(**origin["config"]), dtype=torch.float32
             )
-    return Stock(model, shape, origin).prepare(settings.lora_rank, frozen_dtype)
+    return Stock(model, shape, origin).prepare(settings, frozen_dtype)
 
 
 def _load_stock(source: str, config: Any, settings: ModelConfig, frozen_dtype: torch.dtype) -> Stock:
@@ -81,10 +90,10 @@ def _load_stock(source: str, config: Any, settings: ModelConfig, frozen_dtype: t
         load_model(AutoModelForCausalLM, source, dtype="auto"),
     )
     base = str(Path(source).absolute()) if Path(source).is_dir() else source  # so that the run can move
-    origin = {"base": base, "license": stated_license(source)}
+    origin = {"base": base, "license": stated_license(source), "weights": model.num_parameters()}
     if not settings.lora_rank:
         origin["config"] = json.loads(model.config.to_json_string(use_diff=False)) | {"_name_or_path": ""}
-    generator = Stock(model, shape, origin).prepare(settings.lora_rank, frozen_dtype)
+    generator = Stock(model, shape, origin).prepare(settings, frozen_dtype)
     generator.check_tree(settings.base)
     generator.set_dropout(settings.dropout)
     return generator

@@ -3,9 +3,7 @@
 With adapters its weights are frozen, and its state dict holds only the adapters and a digest of the rest.
 """
 
-import hashlib
 import math
-import zlib
 from typing import Any
 
 import torch
@@ -14,6 +12,7 @@ from torch.nn.functional import cross_entropy, pad
 from torch.overrides import TorchFunctionMode
 from transformers import AttentionInterface
 
+from pame.config import ModelConfig
 from pame.cpu import speed_up
 from pame.encoding.tokens import plain_tokens
 from pame.errors import UserError, first_line
@@ -22,6 +21,9 @@ from pame.model.backbones import lora
 from pame.model.backbones.base import Backbone, Shape
 from pame.model.backbones.norms import fuse_norms
 from pame.model.backbones.vocabulary import Offsets, vocabulary_losses
+from pame.weights.digest import weights_digest
+from pame.weights.four_bits import quantise
+from pame.weights.memory import cast
 
 ATTENTION = "pame_tree"
 USUAL_POSITIONS = 2048
@@ -108,12 +110,16 @@ class Stock(Backbone):
         self.register_load_state_dict_pre_hook(_require_same_base)
         self.register_load_state_dict_post_hook(_miss_only_what_is_trained)
 
-    def prepare(self, lora_rank: int | None, frozen_dtype: torch.dtype) -> "Stock":
-        if lora_rank:
-            self.register_buffer("digest", _digest(self.model))
-            lora.add_adapters(self.model, lora_rank)
+    def prepare(self, settings: ModelConfig, frozen_dtype: torch.dtype) -> "Stock":
+        if settings.bits:
+            self.register_buffer("digest", quantise(self.model))
+        elif settings.lora_rank:
+            self.register_buffer("digest", weights_digest(self.model.parameters()))
+        if settings.lora_rank:
+            lora.add_adapters(self.model, settings)
         for parameter in self.parameters():  # not the buffers, as rotary frequencies need fp32
-            parameter.data = parameter.data.to(torch.float32 if parameter.requires_grad else frozen_dtype)
+            if parameter.is_floating_point():
+                cast(parameter, torch.float32 if parameter.requires_grad else frozen_dtype)
         self.model.set_attn_implementation(ATTENTION)
         speed_up(self.model)
         fuse_norms(self.model)
@@ -198,14 +204,6 @@ class Stock(Backbone):
         config = self.model.config.get_text_config()
         scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
         return scale, getattr(config, "final_logit_softcapping", None)
-
-
-def _digest(model: nn.Module) -> Tensor:
-    """Of the values alone, so it outlasts the library's renaming of weights, and a copy in another dtype."""
-    sums = sorted(
-        zlib.crc32(weight.detach().float().contiguous().numpy().data) for weight in model.parameters()
-    )
-    return torch.tensor(list(hashlib.sha256(repr(sums).encode()).digest()[:16]))
 
 
 def _unstored(backbone: Stock) -> set[str]:

@@ -17,6 +17,7 @@ from pame.model.backbones.loading import stated_license
 
 ATTENTION = "pame_turns"
 MOST_POSITIONS = 1024
+GROUP_TOKENS = 256
 TOLERANCE = 1e-3  # of the states' norm
 _CURE = (
     "Give model.emotion_encoder a model like RoBERTa, BERT or ModernBERT: its id, or a folder with a copy."
@@ -48,17 +49,32 @@ class TextEncoder(nn.Module):
         # RoBERTa counts positions from after its padding's.
         padding = getattr(getattr(model.embeddings, "position_embeddings", None), "padding_idx", None)
         self.first_position = 0 if padding is None else padding + 1
-        model.set_attn_implementation(ATTENTION)
+        self.has_own_attention = model.config.model_type == "mpnet"  # transformers cannot replace it
+        if not self.has_own_attention:
+            model.set_attn_implementation(ATTENTION)
         speed_up(model)
 
     def forward(self, tokens: TurnTokens) -> Tensor:
         """[tokens, 2 * hidden size]: the states at three quarters of its depth, and the last."""
-        windows = tokens.turn.tensor_split((tokens.position == 0).nonzero()[1:, 0].cpu())
+        starts = (tokens.position == 0).nonzero()[1:, 0].cpu()
+        masks = [turn[:, None] >= turn for turn in tokens.turn.tensor_split(starts)]
+        if not self.has_own_attention:
+            return self._states(tokens.id, tokens.position, turn_masks=masks)
+        states, start = [], 0
+        for group in _in_groups(masks):
+            visible = torch.block_diag(*group)
+            part = slice(start, start + len(visible))
+            mask = torch.where(visible, 0.0, -torch.inf)[None, None]
+            states.append(self._states(tokens.id[part], tokens.position[part], attention_mask=mask))
+            start = part.stop
+        return torch.cat(states)
+
+    def _states(self, ids: Tensor, positions: Tensor, **mask: Any) -> Tensor:
         output = self.model(
-            input_ids=tokens.id[None],
-            position_ids=tokens.position[None] + self.first_position,
-            turn_masks=[turn[:, None] >= turn for turn in windows],
+            input_ids=ids[None],
+            position_ids=positions[None] + self.first_position,
             output_hidden_states=True,
+            **mask,
         )
         inner = output.hidden_states[3 * len(output.hidden_states) // 4]
         return torch.cat([inner[0].float(), output.last_hidden_state[0].float()], dim=1)
@@ -72,6 +88,16 @@ class TextEncoder(nn.Module):
 
     def checkpoint_activations(self) -> None:
         self.model.activation_checkpointing_enable(activation_checkpointing_kwargs={"use_reentrant": False})
+
+
+def _in_groups(masks: list[Tensor]) -> list[list[Tensor]]:
+    """Under one mask, attention costs the square of all the windows' tokens."""
+    groups: list[list[Tensor]] = [[]]
+    for mask in masks:
+        if sum(map(len, groups[-1])) >= GROUP_TOKENS:
+            groups.append([])
+        groups[-1].append(mask)
+    return groups
 
 
 def _layers(model: Any) -> nn.ModuleList:

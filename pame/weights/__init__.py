@@ -1,0 +1,1 @@
+"""How a large pretrained model is held: in four bits or not, and whether it fits."""
