@@ -144,9 +144,9 @@ def class_measures(entries: Sequence[LabelEntry], names: Sequence[str]) -> dict[
     return {name: {key: replace(counts[name], formula=formulas[key]) for key in formulas} for name in names}
 
 
-def mean_measure(replies: Sequence[SystemReply], scores: Sequence[float | None]) -> Measure:
-    """The mean of a score for each reply, over those that have one."""
-    counts = [(score or 0, score is not None) for score in scores]
+def mean_measure(replies: Sequence[SystemReply], scores: Sequence[float]) -> Measure:
+    """The mean of a score for each reply."""
+    counts = [(score, 1) for score in scores]
     return _summed(_references(replies), _dialogues(replies), counts, _ratio)
 
 

@@ -47,18 +47,17 @@ def measure_steering(
     checks, unchecked = _checks(bundle, [branch.reference for branch in branches])
     said = _ask(bundle, trees, [Controls(), *checks], data.config)
     texts = {controls: [reply.text for reply in replies] for controls, replies in said.items()}
-    news = [VALENCE.get(branch.dialogue.turns[branch.answers].emotion or "") for branch in branches]
     figures = {
         "format": FORMAT,
         "contexts": len(trees),
         "settings": {"seed": data.config.seed, "decode": asdict(data.config.decode)},
-        "no_control": _costs(said[Controls()], news),
+        "no_control": _costs(said[Controls()]),
         "controls": {
             _name(controls): {
                 "obeyed": _share(check(texts[controls])),
                 "with_no_control": _share(check(texts[Controls()])),
             }
-            | _costs(said[controls], news)
+            | _costs(said[controls])
             for controls, check in checks.items()
         },
         "axes": {
@@ -137,12 +136,10 @@ def _ask(
     return said
 
 
-def _costs(replies: Sequence[Said], news: Sequence[str | None]) -> dict[str, Any]:
-    found = news_of([reply.text for reply in replies])
+def _costs(replies: Sequence[Said]) -> dict[str, Any]:
     return {
         "ppl": math.exp(sum(reply.loss for reply in replies) / sum(reply.tokens for reply in replies)),
         "cut_off": _share([reply.cut_off for reply in replies]),
-        "suits_context": _share([heard == kind for heard, kind in zip(found, news, strict=True) if kind]),
     }
 
 

@@ -252,6 +252,7 @@ def test_latex_compiles(tmp_path):
         (["stale"], "not from one evaluation"),
         (["damaged"], "damaged/test/metrics.json is damaged"),
         (["run", "--columns", "ppl,blue1"], "Did you mean 'bleu1'"),
+        (["run", "--columns", "suits_news"], "--columns has 'suits_news'. Choose from: bertscore,"),
         (["a=run", "a=stale"], "Two rows are named a"),
         (["run", "--columns", "bertscore", "--bertscore-model", "own"], "with --bertscore-layer"),
         (["run", "--out", "page.html"], "Name a folder"),

@@ -57,7 +57,7 @@ def test_a_mistake_in_cited_rows_is_named(tmp_path, text, message):
 
 
 def test_models_rate_every_row_and_the_human_replies(report, raters, by_rule):
-    evaluated("run/test", dialogues=6)  # turn 0 is labelled fear, and turn 1 joy
+    evaluated("run/test", dialogues=6)
     rows = read_lines("run/test/replies.jsonl")
     sad, glad = "I am so sorry, that is terrible.", "Congratulations, that is awesome!"
     for name, texts in (("apt", [sad, glad]), ("gloomy", [sad, sad]), ("cruel", [glad, sad])):
@@ -68,9 +68,8 @@ def test_models_rate_every_row_and_the_human_replies(report, raters, by_rule):
         "--bertscore-layer=1",
     ]
     files = ["apt.jsonl", "gloomy.jsonl", "cruel.jsonl"]
-    page = report(*files, "run", "--human", "--columns", "suits_news,empathy,bertscore", *models)
+    page = report(*files, "run", "--human", "--columns", "empathy,bertscore", *models)
     figures = page.tables[0]
-    assert [numbers(figures[name]["Suits the news"])[0] for name in files] == [100, 50, 0]
     assert [numbers(figures[name]["Empathy"])[0] for name in (*files, "Human")] == [1.5, 2, 1.5, 1]
     scores = BertScore(raters / "meaning", 1).scores([row["reference"] for row in rows], [sad, glad] * 6)
     assert numbers(figures["apt.jsonl"]["BERTScore"])[0] == pytest.approx(
@@ -78,7 +77,6 @@ def test_models_rate_every_row_and_the_human_replies(report, raters, by_rule):
     )
     assert figures["Human"]["BERTScore"] == ""
     assert "p=" in page.tables[1]["run"]["BERTScore"]
-    assert "Add a run that was evaluated" in report("apt.jsonl", "--columns", "suits_news,length").text
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@
 `chats` of the first. Each has a run cut off in its fifth step of six, the weights and figures of the same
 command left alone, and what `pame generate unfinished chats/test.jsonl decode.max_steps=8` printed. The
 second also has, in `unfinished/test`, what `pame evaluate unfinished decode.max_steps=8` wrote.
+`released/steering` is what commit 55d37b1 wrote for the second, with `--steering --contexts 3` added.
 """
 
 import csv
@@ -137,6 +138,19 @@ def test_a_released_evaluation_is_reported_as_a_new_one_is(pame):
     cut_off = "- unfinished: 6 of 6 replies were cut off. Raise decode.max_steps.\n"
     assert cut_off in new
     assert released.replace(note, "") == new.replace(cut_off, "")
+
+
+@only(2)
+def test_released_steering_is_reported_without_its_suits_context(pame):
+    stored = Path("unfinished/test/steering/steering.json")
+    shutil.copytree(ROOT / "tests/released/steering", stored.parent)
+    assert "suits_context" in stored.read_text()
+    released = pame("report", "unfinished")
+    assert "| Control | Obeyed ↑ | With no control | PPL ↓ | Cut off ↓ |\n" in released
+    assert "| emotion=joy | 33 [6, 79] | 33 [6, 79] | 307.1 | 100 [44, 100] |\n" in released
+    pame("evaluate", "unfinished", "--steering", "--contexts", "3", "decode.max_steps=8")
+    assert "suits_context" not in stored.read_text()
+    assert pame("report", "unfinished") == released
 
 
 @only(2)

@@ -66,13 +66,6 @@ FIGURES = {
         "The empathy scorer's mean for the replies, read without their contexts, from 0 to 5.",
         usual=False,
     ),
-    "suits_news": Figure(
-        "Suits the news",
-        HIGHER,
-        "Of the replies to a turn labelled with a clearly good or bad emotion, the percentage that a small "
-        "classifier takes for an answer to that kind of news. One that would suit either does not count.",
-        usual=False,
-    ),
     "length": Figure("Length", NEITHER, "Mean words in a reply."),
     "emotion_accuracy": Figure(
         "Accuracy", HIGHER, "The percentage of labelled turns whose emotion is predicted rightly."

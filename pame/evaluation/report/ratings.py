@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from pame.evaluation.metrics import answered_turn, mean_measure
+from pame.evaluation.metrics import mean_measure
 from pame.evaluation.report.evaluation import Evaluation
 from pame.evaluation.report.rows import Row
 from pame.sentence_models import defaults
-from pame.sentence_models.valence import VALENCE
 
 
 @dataclass(frozen=True)
@@ -22,35 +21,10 @@ def rate(rows: Sequence[Row], keys: Sequence[str], raters: Raters) -> list[str]:
     seeds = [seed for row in rows for seed in row.seeds]
     # The slowest is last, so that a missing model does not wait for it.
     columns: dict[str, Callable[[], str]] = {
-        "suits_news": lambda: _suits_news(seeds),
         "empathy": lambda: _empathy(seeds, raters),
         "bertscore": lambda: _bertscore(seeds, raters),
     }
     return [note for key, column in columns.items() if key in keys and (note := column())]
-
-
-def _suits_news(seeds: Sequence[Evaluation]) -> str:
-    from pame.sentence_models.linear import news_of
-
-    unlabelled = False
-    for seed in (seed for seed in seeds if seed.replies):
-        labels = {
-            entry.id: entry.label
-            for other in seeds
-            if seed.turns in (other.turns, other.origin.dialogues)
-            for entry in other.ledger.labels
-        }
-        news = [VALENCE.get(labels.get(answered_turn(reply.id), "")) for reply in seed.replies]
-        if not any(news):
-            unlabelled = True
-            continue
-        heard = news_of([reply.text for reply in seed.replies])
-        hits = [100.0 * (one == kind) if kind else None for one, kind in zip(heard, news, strict=True)]
-        seed.rated["suits_news"] = mean_measure(seed.replies, hits)
-    return unlabelled * (
-        "Suits the news is missing where no answered turn is known to have a good or a bad emotion. Add a "
-        "run that was evaluated on these turns, with the labels of EmpatheticDialogues, MELD or IEMOCAP."
-    )
 
 
 def _empathy(seeds: Sequence[Evaluation], raters: Raters) -> str:

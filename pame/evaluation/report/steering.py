@@ -9,7 +9,7 @@ from pame.evaluation.report.rows import Row
 from pame.evaluation.report.table import Cell, Table
 from pame.io.versioned import read_versioned
 
-FORMAT = 1
+FORMAT = 2  # format 1 also holds `suits_context`, which is not read
 FILE = "steering/steering.json"  # in a split's folder
 _CURE = "Evaluate the run with --steering again."
 
@@ -42,8 +42,7 @@ def _tables(name: str, found: Mapping[str, Any]) -> Iterator[Table]:
         f"{found['settings']['decode']['guidance']:g}. Obeyed: the percentage of replies in which an "
         "independent checker finds it, with a 95% interval; of an emotion it tells only good from bad. PPL "
         "is the replies' under the same model with no control, so a higher one is less fluent, or less "
-        "usual. Cut off: the percentage that reached the limit on length. Suits the context: the percentage "
-        "that sound like an answer to the kind of news, good or bad, that was told."
+        "usual. Cut off: the percentage that reached the limit on length."
     )
     rows = [
         [
@@ -52,11 +51,10 @@ def _tables(name: str, found: Mapping[str, Any]) -> Iterator[Table]:
             _cell(figures.get("with_no_control")),
             Cell(f"{figures['ppl']:.1f}"),
             _cell(figures["cut_off"]),
-            _cell(figures["suits_context"]),
         ]
         for control, figures in {"none": found["no_control"], **found["controls"]}.items()
     ]
-    header = ["Control", "Obeyed ↑", "With no control", "PPL ↓", "Cut off ↓", "Suits the context ↑"]
+    header = ["Control", "Obeyed ↑", "With no control", "PPL ↓", "Cut off ↓"]
     unchecked = [f"No checker knows {', '.join(found['unchecked'])}."] * bool(found["unchecked"])
     yield Table(f"Steering: {name}", caption, header, rows, unchecked)
     if axes := [
