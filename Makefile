@@ -41,7 +41,7 @@ $(LAVIS):
 	@$(LAVIS_VENV)/bin/python -m pip install --quiet salesforce-lavis==1.0.2 'numpy<2' torch==2.14.1 torchvision==0.29.1 >&2
 	@touch $@
 
-demo: $(READY) ## Train the chat recipe on a small bundled corpus, and show a conversation
+demo: $(READY) ## Train a 3B model on a bundled corpus, and show a conversation; CONFIG=tiny is a quick check
 	@$(BIN)/pame demo $(SETTINGS)
 	@echo "For the pame command, first run: . $(BIN)/activate"
 

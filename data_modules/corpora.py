@@ -13,7 +13,7 @@ from pame.errors import UserError, suggest
 from pame.io.paths import with_home
 
 PUBLIC = (EmpatheticDialogues.name, Meld.name, Iemocap.name)
-BUNDLED = ("everyday", "sample", "sample_pretrain")
+BUNDLED = ("everyday", "everyday_news", "sample", "sample_pretrain")
 
 
 def is_named(name: str) -> bool:
@@ -48,4 +48,4 @@ def _open(settings: DataConfig, media: bool) -> Corpus:
         )
     if root:
         raise UserError(f"data.root (or --root) is only for {', '.join(PUBLIC)}. Leave it out for {name}.")
-    return EverydayCorpus(path) if key == "everyday" else corpus_at(path, settings)
+    return EverydayCorpus(path) if key in ("everyday", "everyday_news") else corpus_at(path, settings)

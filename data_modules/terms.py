@@ -21,6 +21,7 @@ _KNOWN = {
         "Licensed by USC on request. See your licence before you share.",
     ),
     "everyday": ("everyday", *_BUNDLED),
+    "everyday_news": ("everyday_news", *_BUNDLED),
     "sample": ("sample", *_BUNDLED),
     "sample_pretrain": ("sample_pretrain", *_BUNDLED),
     UNRECORDED: (

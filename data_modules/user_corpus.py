@@ -173,9 +173,18 @@ def _files(folder: Path, split: str) -> list[Path]:
 
 
 class EverydayCorpus(SplitCorpus):
-    """The demo's, in which a friend answers a user's news."""
+    """The demo's, in which a friend answers a user's news.
+
+    `everyday_news` is the same, and also trains on single messages, which teach only emotions.
+    """
 
     replies_by = "Friend"
 
     def __init__(self, folder: Path) -> None:
-        super().__init__(folder.name, partial(_read_split, folder, ColumnsConfig()), folder)
+        def read(split: str) -> list[PlacedDialogue]:
+            dialogues = _read_split(folder.with_name("everyday"), ColumnsConfig(), split)
+            if folder.name == "everyday_news" and split == "train":
+                dialogues += _read_split(folder, ColumnsConfig(), split)
+            return dialogues
+
+        super().__init__(folder.name, read, folder)

@@ -386,6 +386,15 @@ def refuse_safety_settings(config: Config) -> None:
         )
 
 
+def refuse_idle_model_settings(model: ModelConfig) -> None:
+    """For once a run has inherited its parent's."""
+    for key in () if model.lora_rank else ("bits", "lora_alpha", "lora_targets", "lora_depth"):
+        if getattr(model, key) != getattr(ModelConfig(), key):
+            raise UserError(f"model.{key} is for a frozen base. Set model.lora_rank too, or leave it out.")
+    if model.control_phrasing and not model.chat_template:
+        raise UserError("model.control_phrasing is for `chat`. The paper's model takes controls as vectors.")
+
+
 def listed(items: Any) -> list[Any]:
     """A lone config, callback or logger stands for a list of one."""
     is_many = isinstance(items, Iterable) and not isinstance(items, str)
@@ -456,11 +465,6 @@ def _check_recipe(model: ModelConfig) -> None:
     for key in ("control_mask", "residual", "personality_mixture") if model.chat_template else ():
         if getattr(model, key) != getattr(ModelConfig, key):
             raise UserError(f"model.{key} is a part of the paper's model, which `chat` lacks. Leave out one.")
-    for key in () if model.lora_rank else ("bits", "lora_alpha", "lora_targets", "lora_depth"):
-        if getattr(model, key) != getattr(ModelConfig(), key):
-            raise UserError(f"model.{key} is for a frozen base. Set model.lora_rank too, or leave it out.")
-    if model.control_phrasing and not model.chat_template:
-        raise UserError("model.control_phrasing is for `chat`. The paper's model takes controls as vectors.")
 
 
 @contextmanager

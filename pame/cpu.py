@@ -30,6 +30,12 @@ def keep_freed_memory(device: torch.device) -> None:
         ctypes.CDLL(None).mallopt(most_mappings, 0)
 
 
+def return_freed_memory() -> None:
+    """What `keep_freed_memory` has kept would count as used."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def release_pages(weight: Tensor) -> None:
     """A weight that is mapped from a file leaves memory, and is read again if it is needed."""
     if platform.libc_ver()[0] == "glibc":

@@ -13,7 +13,7 @@ import typer
 
 from pame.cli.main import app
 from pame.config import merge, named_configs, override_layers
-from support.families import save_family
+from support.families import WIDE, save_encoder, save_family
 from support.files import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -35,10 +35,12 @@ def on_a_laptop(tutorial):
 
 @pytest.mark.parametrize("tutorial", TUTORIALS)
 def test_a_tutorial_runs_on_a_tiny_base(pame, tutorial, tmp_path):
-    tiny = [f"model.base={save_family(tmp_path / 'base')}", "trainer.max_steps=2", "decode.max_steps=2"]
+    base, encoder = save_family(tmp_path / "base", **WIDE), save_encoder(tmp_path / "encoder", positions=512)
+    tiny = [f"model.base={base}", "trainer.max_steps=2", "decode.max_steps=2"]
     for command in on_a_laptop(tutorial):
         program, *words = shlex.split(command.partition("\n")[0].replace("make demo", "pame demo"), True)
         if program == "pame":
+            words += [f"model.emotion_encoder={encoder}", "trainer.limit_train_batches=2"] * ("demo" in words)
             pame(*words, *(tiny if words[0] in ("demo", "finetune", "baseline") else []))
         elif program not in ("make", "."):
             subprocess.run(["bash", "-ec", command], check=True)

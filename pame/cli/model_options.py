@@ -60,7 +60,7 @@ class RewriterOptions:
     method: MethodName = None
     base_url: BaseUrl = None
     key_env: KeyEnv = None
-    bits: Bits = None
+    rewrite_bits: Annotated[int | None, typer.Option(help="As --bits of `pame rewrite`.")] = None
     max_tokens: MaxTokens = None
     concurrency: Concurrency = CONCURRENCY
     timeout: Timeout = TIMEOUT
@@ -74,7 +74,8 @@ class RewriterOptions:
         from pame.rewriting.rewriter import Rewriter
 
         options = asdict(self)
-        return Rewriter(options.pop("rewrite_model"), cache=cache, retries=retries, **options)
+        model, bits = options.pop("rewrite_model"), options.pop("rewrite_bits")
+        return Rewriter(model, bits=bits, cache=cache, retries=retries, **options)
 
 
 def with_rewriter_options(command: Callable[..., None]) -> Callable[..., None]:

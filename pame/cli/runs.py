@@ -134,7 +134,7 @@ def demo(
     config: Configs = None,
     folder: Annotated[Path, typer.Option("--dir", help="Where the run goes.")] = Path("checkpoints/demo"),
 ) -> None:
-    """Train the `chat` recipe on a small bundled corpus, and show a conversation, in a few minutes."""
+    """Train a 3B model on a bundled corpus, and show a conversation. `-c tiny` is a quick check."""
     from pame.training.demo import demo
 
     for line in demo(folder, config or (), overrides or ()):

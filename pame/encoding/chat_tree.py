@@ -79,13 +79,9 @@ class ChatEncoder(TreeEncoder):
             return [(token, Role.MARKUP) for token in head] + [(token, Role.TRUNK_TEXT) for token in text]
 
         later = [message(index, is_first=False) for index in range(len(turns))]
+        intents = [self.phrasing.intents.get(name, name) for name in self.habits.intents]
         widest = Controls(
-            max(self.labels, key=len, default=None),
-            "ENFP",
-            max(
-                self.habits.intents, key=lambda name: len(self.phrasing.intents.get(name, name)), default=None
-            ),
-            "ENFP",
+            max(self.labels, key=len, default=None), "ENFP", max(intents, key=len, default=None), "ENFP"
         )
         root, to_reply = (
             template.root(system, False),

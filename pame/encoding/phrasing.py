@@ -1,7 +1,7 @@
 """The two ways of putting controls into words.
 
 labels        <user> I failed. <assistant> (sadness, questioning, warm) reply
-instructions  <user> I failed. [For your reply: my mood is sadness; ask a question; be warm] <assistant> reply
+instructions  <user> I failed. (Ask me one question about this. Make your tone lively.) <assistant> reply
 
 A small base learns labels sooner. A large one follows instructions before any training. A stored model
 knows its phrasing by name, so these words must never change.
@@ -69,21 +69,21 @@ PHRASINGS = {
     ),
     "instructions": Phrasing(
         ends_message=True,
-        opening=" [For your reply: ",
-        separator="; ",
-        closing="]",
-        before_emotion="my mood is ",
-        before_speaker="I am ",
-        before_persona="be ",
+        opening=" (",
+        separator=". ",
+        closing=".)",
+        before_emotion="I'm feeling ",
+        before_speaker="I'm ",
+        before_persona="Make your tone ",
         intents={
-            "questioning": "ask me a question",
-            "acknowledging": "just acknowledge it",
-            "agreeing": "agree",
-            "consoling": "console me",
-            "encouraging": "encourage me",
-            "sympathizing": "sympathize",
-            "suggesting": "suggest something",
-            "wishing": "wish me well",
+            "questioning": "Ask me one question about this",
+            "acknowledging": "Just acknowledge this",
+            "agreeing": "Agree with me",
+            "consoling": "Console me",
+            "encouraging": "Encourage me",
+            "sympathizing": "Sympathize with me",
+            "suggesting": "Give me a suggestion",
+            "wishing": "Wish me well",
         },
         traits={
             "E": "lively",

@@ -54,7 +54,7 @@ from pame.evaluation.shuffling import SIGNALS, NothingToShuffle, shuffle_inputs,
 from pame.evaluation.steering import measure_steering
 from pame.features.media import require_most
 from pame.features.stream import Stream
-from pame.inference.loading import answering_precision, load_for_answering
+from pame.inference.loading import answering_precision, answering_trainer, load_for_answering
 from pame.inference.perception import UNHEARD, Perception
 from pame.inference.reply import reply_row
 from pame.io.atomic import write_text
@@ -137,7 +137,7 @@ class _Evaluation:
         results = results_folder(folder, split, shuffle)
         # Starting a second GPU takes longer than scoring on one.
         defaults = {"devices": "auto" if launcher_layout() else 1, "default_root_dir": folder}
-        trainer = make_trainer(defaults | config.trainer, self.callbacks, self.loggers)
+        trainer = make_trainer(defaults | answering_trainer(config), self.callbacks, self.loggers)
         if trainer.limit_test_batches == 0:
             raise UserError(
                 "trainer.limit_test_batches=0 leaves nothing to score. Raise it, or leave it out."
@@ -170,7 +170,7 @@ class _Evaluation:
         return module.figures
 
     def steer(self, contexts: int) -> dict[str, Any]:
-        trainer = lone_trainer("--steering", self.config.trainer)
+        trainer = lone_trainer("--steering", answering_trainer(self.config))
         bundle, data, origin = self._prepare(trainer)
         if not any(tree.branches for tree in data.trees[self.split]):
             raise UserError(f"--steering needs replies, and {self.folder} scores only labels.")
@@ -281,7 +281,7 @@ def _write(
     if module.network.settings.chat_template:
         settings["model"] = {"system_prompt": config.model.system_prompt}
     if module.network.settings.lora_rank:
-        settings.setdefault("model", {}).update(lora_rank=config.model.lora_rank, bits=config.model.bits)
+        settings.setdefault("model", {})["bits"] = config.model.bits
     write_text(folder / SETTINGS, json.dumps(settings, indent=2) + "\n")
 
 

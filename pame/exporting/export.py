@@ -20,16 +20,19 @@ from pame.exporting.chat_template import chat_template
 from pame.exporting.folder import filling, require_unused
 from pame.exporting.modelfile import modelfile
 from pame.exporting.wording import Wording
+from pame.gpu import HOST
 from pame.inference.controls import read_controls, settle_controls
 from pame.inference.decoding import check_decoding
 from pame.inference.question import read_question
 from pame.io.atomic import write_text
 from pame.io.paths import Name, with_home
+from pame.model.backbones.loading import loading_base
 from pame.model.backbones.stock import Stock
 from pame.model.bundle import Bundle
 from pame.personality.indicator import Prediction
 from pame.runs.saved_model import load_bundle, locate, read_manifest
 from pame.runs.settings import inference_config
+from pame.weights.memory import warn_unless_it_fits
 
 DTYPES = ("float32", "bfloat16", "float16")
 _STAYS = ("guidance", "emotion_threshold", "batch_size")
@@ -54,6 +57,9 @@ def export(run: Name, folder: Name, *settings: str, dtype: str = "float32") -> P
     config = inference_config(source, settings)
     if idle := [item for item in settings if item.partition("=")[0].strip() not in SETTINGS]:
         raise UserError(f"{idle[0]} has no effect on an export. It takes: {', '.join(SETTINGS)}.")
+    if config.model.lora_rank:
+        with loading_base(config.model.base) as base:
+            warn_unless_it_fits(base, torch.float32, None, HOST, {})
     with filling(target) as partial, curing_out_of_memory(_MORE_MEMORY):
         # Adapters that were trained in four bits are merged into the full weights.
         bundle = load_bundle(

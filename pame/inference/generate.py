@@ -20,7 +20,7 @@ from pame.features.stream import Streams
 from pame.inference.answering import answer_trees
 from pame.inference.controls import as_understood, read_controls, warn_if_labels_only
 from pame.inference.labelling import Label, label_trees
-from pame.inference.loading import load_for_answering
+from pame.inference.loading import answering_trainer, load_for_answering
 from pame.inference.perception import Perception
 from pame.inference.question import for_reply
 from pame.inference.reply import Reply
@@ -66,7 +66,7 @@ class _Reading:
             raise UserError(f"data.features is for a corpus. In {file}, each turn names its own `features`.")
         if not answers:
             refuse_safety_settings(self.config)
-        self.trainer = lone_trainer("`generate`" if answers else "`label`", self.config.trainer)
+        self.trainer = lone_trainer("`generate`" if answers else "`label`", answering_trainer(self.config))
         device = self.trainer.strategy.root_device
         keep_freed_memory(device)
         self.bundle = load_for_answering(folder, self.config, device)

@@ -1,6 +1,7 @@
 """A saved model -> one that is ready to answer on a device."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -25,6 +26,13 @@ def answering_precision(folder: Path, config: Config, device: torch.device) -> s
     else:
         in_bf16 = device.type == "cpu" and has_fast_bf16() and is_large(read_manifest(folder)[1]["backbone"])
     return "bf16-mixed" if in_bf16 else "32-true"
+
+
+def answering_trainer(config: Config) -> dict[str, Any]:
+    """The Trainer's settings. A frozen base in bf16 is not autocast, as under `Responder`."""
+    if config.model.lora_rank and config.trainer.get("precision") == "bf16-mixed":
+        return config.trainer | {"precision": "32-true"}
+    return config.trainer
 
 
 def load_for_answering(folder: Path, config: Config, device: torch.device) -> Bundle:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from pame.rewriting.rewrite import Rejected, Rewrite
 
+ADDED = "added a fact or promise"
 _UNUSABLE = {
     "cut_off": "got cut off",
     "kept": "left the sentence as it was",

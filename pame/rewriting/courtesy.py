@@ -27,7 +27,7 @@ _HARD = (
     "(hard|difficult|tough|challenging|upsetting|frustrating|frustrated|disappointing|disappointed|unwelcome"
     "|inconvenient|stressful|overwhelming|frightening|scary|sad|heartbreaking|devastating|sensitive|lot"
     "|(not|never|no|far from) (be |always )?(easy|ideal|convenient|welcome|much fun|fun))"
-    "( (news|time|situation|decision|topic|subject|question|request|message))?"
+    "( (news|time|situation|topic|subject|question|request|message))?"
     "( for (you|anyone|parent|your family))?( to (hear|read|take in|say|ask|accept))?( for (you|anyone))?"
 )
 _THANKS_FOR = (
@@ -101,6 +101,12 @@ def plain_words(text: str) -> list[str]:
     text = text.lower().replace("can't", "can not").replace("cannot", "can not").replace("won't", "will not")
     text = re.sub(r"'(?:s|m|re)\b", "", text.replace("n't", " not").replace("'ll", " will"))
     return [word for word in re.findall(r"\w+", text) if word not in _SMALL]
+
+
+def drops_a_word(source: str, draft: str) -> bool:
+    """Of the source's longer words. Entailment lets `will expire` pass for `expired`."""
+    said = plain_words(substance(source, source))
+    return not {word for word in said if len(word) > STEM} <= set(plain_words(draft))
 
 
 def _is_courtesy(clause: str, source: str) -> bool:

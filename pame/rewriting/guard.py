@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pame.io.text import clean_text
+from pame.rewriting.choosing import ADDED
 from pame.rewriting.courtesy import GLADNESS, REGRET, claims, plain_words, sentences, substance
 from pame.rewriting.facts import hedges, keeps_pivots, negations, numbers
 from pame.sentence_models.entailment import Entailment
@@ -115,7 +116,7 @@ def _by_inference(entailment: Entailment, pairs: Sequence[_Pair]) -> list[Faults
     return [
         {
             "lost what the sentence says": not all(holds[inference] for inference in forward),
-            "added a fact or promise": not all(holds[inference] for inference in backward),
+            ADDED: not all(holds[inference] for inference in backward),
             "was glad of what may be bad news": not is_good and pair.adds(GLADNESS),
             "was sorry about good news": is_good and pair.adds(REGRET),
         }

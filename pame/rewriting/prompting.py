@@ -10,7 +10,12 @@ from pame.rewriting.methods import SENDER, Method
 from pame.sentence_models.acts import NAMES, NO_ACT
 
 SHIPPED = Path(__file__).with_name("prompts")
-SENDER_EXAMPLES, SENDER_AGAIN = f"{SENDER}-examples", f"{SENDER}-again"
+SENDER_EXAMPLES = f"{SENDER}-examples"
+# Whole sentences, as `I'm sorry, but` cannot stand before an order or a fragment.
+APOLOGY, APOLOGY_FOR_ASKING = (
+    "I'm sorry, I know this isn't what you wanted to hear.",
+    "I'm sorry to have to ask.",
+)
 
 
 class Prompts:
@@ -49,6 +54,13 @@ class Prompts:
             shots = "\n".join(f"* {pair.empathetic}" for pair in examples)
         name = (method.shots or method.name) + "-explicit" * bool(method.explicit and act)
         return self.fill(name, act if method.explicit else None, examples=shots, source=source)
+
+    def retries(self, source: str) -> list[str]:
+        """For `sender`, after a rejection: the same words with an apology, then without, as for good news."""
+        apology = APOLOGY_FOR_ASKING if "?" in source else APOLOGY
+        return [
+            self.fill(f"{SENDER}-{name}", None, source=source, apology=apology) for name in ("again", "plain")
+        ]
 
     def turn_examples(self, method: Method) -> list[Example]:
         """Those that come as earlier turns, which a small model follows far better than a list."""

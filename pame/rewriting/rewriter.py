@@ -15,8 +15,9 @@ from pame.llm.chat import CONCURRENCY, RETRIES, TIMEOUT, Answer, Request
 from pame.llm.client import Client, connect
 from pame.rewriting import methods
 from pame.rewriting.bank import Bank
-from pame.rewriting.choosing import Candidate, choose
-from pame.rewriting.prompting import SENDER_AGAIN, Prompts
+from pame.rewriting.choosing import ADDED, Candidate, choose
+from pame.rewriting.courtesy import drops_a_word, sentences
+from pame.rewriting.prompting import Prompts
 from pame.rewriting.refusals import carries_meaning, declines
 from pame.rewriting.rewrite import Rewrite, declined, read_answer
 from pame.sentence_models import defaults
@@ -120,21 +121,40 @@ class Rewriter:
         return [row if row.act else replace(row, act=found[row.source]) for row in rows]
 
     def _chosen(self, guard: "Guard", rows: Sequence[Rewrite]) -> list[Rewrite]:
-        """Without a scorer the first that passes wins, so the others are written only where that fails."""
-        numbers = range(self.candidates)
-        at_once, later = (numbers, ()) if guard.scorer else (numbers[:1], numbers[1:])
-        candidates = self._judged(guard, self._drafts(rows, at_once))
-        unmet = [n for n, row in enumerate(candidates) if later and not any(one.passes for one in row)]
-        more = self._judged(guard, self._drafts([rows[n] for n in unmet], later))
-        for n, row in zip(unmet, more, strict=True):
-            candidates[n] += row
+        """Without a scorer the first that passes wins, so each draft is written only where none has."""
+        numbers = list(range(self.candidates))
+        candidates: list[list[Candidate]] = [[] for _ in rows]
+        for batch in [numbers] if guard.scorer else [[number] for number in numbers]:
+            unmet = [n for n, row in enumerate(candidates) if not any(one.passes for one in row)]
+            if unmet:
+                judged = self._judged(guard, self._drafts([rows[n] for n in unmet], batch))
+                for n, row in zip(unmet, judged, strict=True):
+                    candidates[n] += [self._trimmed(guard, one) for one in row]
         return [*map(choose, candidates)]
+
+    def _trimmed(self, guard: "Guard", candidate: Candidate) -> Candidate:
+        """A model likes to close a sound draft with an offer of its own. Without that, it may pass."""
+        *kept, _ = sentences(candidate.draft.rewrite or "")
+        shorter = replace(candidate.draft, rewrite=" ".join(kept))
+        if not kept or ADDED not in candidate.faults or shorter.rewrite == clean_text(shorter.source):
+            return candidate
+        [[trimmed]] = self._judged(guard, [[shorter]])
+        return trimmed if trimmed.passes else candidate
 
     def _judged(self, guard: "Guard", drafts: Sequence[Sequence[Rewrite]]) -> list[list[Candidate]]:
         whole = [draft for row in drafts for draft in row if draft.status == "rewritten"]
         with self._raters_lock:
             judgements = guard.judge([one.source for one in whole], [one.rewrite or "" for one in whole])
-        judged = {draft: Candidate(draft, *one) for draft, one in zip(whole, judgements, strict=True)}
+        judged = {}
+        for draft, (faults, gain) in zip(whole, judgements, strict=True):
+            is_sender = draft.method == methods.SENDER  # the other methods ask for new words
+            if (
+                is_sender
+                and not faults
+                and drops_a_word(clean_text(draft.source), clean_text(draft.rewrite or ""))
+            ):
+                faults = ("dropped a word",)
+            judged[draft] = Candidate(draft, faults, gain)
         return [[judged.get(draft) or Candidate.unusable(draft) for draft in row] for row in drafts]
 
     def _drafts(self, rows: Sequence[Rewrite], numbers: Sequence[int]) -> list[list[Rewrite]]:
@@ -147,7 +167,7 @@ class Rewriter:
         text, method = clean_text(row.source), methods.METHODS[row.method]
         prompts = [self._prompts.rewriting(method, text, row.act, self._bank)]
         if method.name == methods.SENDER:  # asked the same again, a small model only strays further
-            prompts.append(self._prompts.fill(SENDER_AGAIN, None, source=text))
+            prompts += self._prompts.retries(text)
         limit, history = self.max_tokens or 64 + len(text.encode()) // 3, self._prompts.history(method)
         if number < len(prompts):
             return Request(prompts[number], limit, history=history)

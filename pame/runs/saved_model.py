@@ -10,8 +10,7 @@ import torch
 from huggingface_hub import snapshot_download
 from huggingface_hub.constants import HF_HUB_CACHE
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
-from torch import Tensor
+from safetensors.torch import load_file
 
 from pame.config import ModelConfig
 from pame.encoding.chat_tree import ChatHabits
@@ -21,7 +20,7 @@ from pame.encoding.turn_text import TurnTokenizer
 from pame.errors import UserError, first_line
 from pame.features.encoder import Recipe
 from pame.features.stream import Senses
-from pame.io.atomic import replacing, write_text, writing
+from pame.io.atomic import write_text, writing
 from pame.io.hub import is_hub_id
 from pame.io.paths import Name, with_home
 from pame.io.text import read_text
@@ -45,6 +44,7 @@ from pame.runs.model_files import (
     find_model,
     require_model,
 )
+from pame.weights.files import save_weights
 
 FORMAT = 4
 _SHAPE_KEYS = ("vocabulary", "positions", "width", "heads", "blocks", "hidden", "epsilon")  # as in Shape
@@ -79,14 +79,6 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
         "habits": asdict(bundle.habits),
     }
     write_text(folder / MANIFEST, json.dumps(manifest, indent=2) + "\n")
-
-
-def save_weights(weights: dict[str, Tensor], path: Path) -> None:
-    with replacing(path) as partial:
-        partial.touch()
-        usual = partial.stat().st_mode
-        save_file(weights, partial)
-        partial.chmod(usual)  # the library leaves it readable by its owner alone
 
 
 def load_bundle(

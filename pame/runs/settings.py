@@ -15,6 +15,7 @@ from pame.config import (
     given_layers,
     merge,
     override_layers,
+    refuse_idle_model_settings,
     refuse_safety_settings,
 )
 from pame.data_modules.corpora import is_named, open_corpus
@@ -59,6 +60,7 @@ def training_config(
         else:
             log.warning("There is no pretrained run in %s, so this starts from model.base.", parent)
             config.init_from = None
+    refuse_idle_model_settings(config.model)
     if stage == "pretrain" and not _sets(chosen, "data.batch_size"):
         keep_former_batch(config, lambda former: place_run(stage, former).was_begun_with(former))
     return config
@@ -139,7 +141,8 @@ def inference_config(folder: Path, overrides: Sequence[str]) -> Config:
         # The model's own record says which encoder it needs.
         vision = {key: value for key, value in trained["vision"].items() if key not in _RECIPE_KEYS}
         stored.append((str(run.config), {"vision": vision}))
-    model, movable = manifest["settings"], {}
+    model = manifest["settings"]
+    movable: dict[str, object] = {}
     if model["lora_rank"]:
         movable |= {"base": manifest["backbone"]["base"], "bits": model["bits"]}
     if model["chat_template"]:

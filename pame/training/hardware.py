@@ -11,10 +11,12 @@ import torch
 from pame.cpu import has_fast_bf16
 from pame.encoding.tree import Tree
 from pame.gpu import default_device
+from pame.model.backbones.base import is_large
 from pame.model.network import Network
 from pame.weights.four_bits import weights_in
 
 MATMUL_SHARE = 0.45  # of a bare matrix product's rate, which a whole training step reaches on a CPU
+LARGE_MATMUL_SHARE = 0.75  # with a large base, whose matrices outweigh all else
 
 
 def training_precision(accelerator: str) -> str:
@@ -46,7 +48,8 @@ def cpu_seconds_an_epoch(network: Network, trees: Sequence[Tree], precision: str
     products += sum(len(tree.turn_rows) for tree in trees if tree.turn_rows is not None) * sum(
         p.numel() * (1 + 2 * p.requires_grad) for name, p in encoder.items() if "embeddings" not in name
     )
-    return products / (MATMUL_SHARE * cpu_products_a_second(precision))
+    share = LARGE_MATMUL_SHARE if is_large(network.generator.origin) and predicted else MATMUL_SHARE
+    return products / (share * cpu_products_a_second(precision))
 
 
 def cpu_products_a_second(precision: str) -> float:

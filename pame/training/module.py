@@ -20,9 +20,10 @@ from pame.inference.reply import Reply, reply_row
 from pame.model.bundle import Bundle
 from pame.model.network import Output, emotion_losses
 from pame.runs.metrics_csv import VALID_LOSS
-from pame.runs.saved_model import save_bundle, save_weights
+from pame.runs.saved_model import save_bundle
 from pame.training.emphasis import Emphasis
 from pame.training.stepping import SteppingModule
+from pame.weights.files import save_weights
 
 LOSSES = ("reply_loss", "emotion_loss")
 VALID_FIGURES = (*LOSSES, "ppl", "emotion_accuracy", "emotion_weighted_f1")

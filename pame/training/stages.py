@@ -149,7 +149,7 @@ def _prepare(
     warn_of_unread_prompts(bundle, bool(settings.system_prompt) or any(d.system for d in splits["train"]))
     hindsight = None
     if settings.chat_template:
-        if run.was_begun_with(config) and not config.run.overwrite:
+        if run.was_begun_with(config):
             bundle.habits = replace(bundle.habits, phrasing=run.read_record()["phrasing"])
         replies = partial(scored_replies, corpus, settings=config.data)
         hindsight = Hindsight(splits["train"], replies, bundle.indicator, config, bundle.habits.phrasing)

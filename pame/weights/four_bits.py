@@ -5,36 +5,46 @@ Quantising takes a CPU most of a minute for three billion weights, so the result
 
 import hashlib
 import logging
+import sys
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from pame.cpu import release_pages
 from pame.errors import UserError
-from pame.io.atomic import replacing
 from pame.io.cache import cache_folder, sole_writer
 from pame.io.hub import model_identity
 from pame.weights.digest import weights_digest
+from pame.weights.files import save_weights
 
 BLOCK = 64  # weights that share a scale
 BYTES_A_WEIGHT = 0.5 + 4 / BLOCK
+PART_WEIGHTS_CPU = 2**20
 FORMAT = 1  # of the cached files
 
 log = logging.getLogger(__name__)
 
 
+@cache
 def bitsandbytes() -> ModuleType:
-    """Imported without its advice to install kernels that PAME does not use."""
+    """On some CPUs, a plain import downloads and runs a kernel from the Hub, which PAME does not use."""
     logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
-    import bitsandbytes
-
+    kernels = sys.modules.get("kernels")
+    sys.modules["kernels"] = None  # type: ignore[assignment]
+    try:
+        import bitsandbytes
+    finally:
+        del sys.modules["kernels"]
+        if kernels:
+            sys.modules["kernels"] = kernels
     return bitsandbytes
 
 
@@ -50,17 +60,23 @@ class FourBitLinear(nn.Linear):
         self.register_parameter("bias", bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        library, device = bitsandbytes(), input.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else input.dtype
-        state = library.functional.QuantState(
-            absmax=self.scales.view(torch.float32),
-            shape=torch.Size([self.out_features, self.in_features]),
-            blocksize=BLOCK,
-            quant_type="nf4",
-            dtype=dtype,
-        )
-        bias = None if self.bias is None else self.bias.to(dtype)
-        return library.matmul_4bit(input.to(dtype), self.weight, state, bias=bias)
+        device = input.device.type
+        states = input.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else input
+        # A CPU expands the weights before it multiplies. Parts stay in its cache, but slow a backward pass.
+        in_parts = states.is_cpu and not states.requires_grad
+        rows = max(1, PART_WEIGHTS_CPU // self.in_features) if in_parts else self.out_features
+        scales = self.scales.view(torch.float32).view(self.out_features, -1)
+        parts = zip(self.weight.split(rows), scales.split(rows), strict=True)
+        output = torch.cat([_multiply(states, *part) for part in parts], dim=-1)
+        return output if self.bias is None else output + self.bias.to(output.dtype)
+
+
+def _multiply(states: Tensor, codes: Tensor, scales: Tensor) -> Tensor:
+    library, shape = bitsandbytes(), torch.Size([len(codes), 2 * codes.shape[1]])
+    state = library.functional.QuantState(
+        absmax=scales.flatten(), shape=shape, blocksize=BLOCK, quant_type="nf4", dtype=states.dtype
+    )
+    return library.matmul_4bit(states, codes, state)
 
 
 def weights_in(parameter: Tensor) -> int:
@@ -84,6 +100,8 @@ def quantise(model: Any) -> Tensor:
     source, names = model.name_or_path, list(quantisable(model))
     if not names:
         raise UserError(f"Four bits need layers of a multiple of {BLOCK} inputs, and '{source}' has none.")
+    if any(parameter.ndim == 3 for parameter in model.parameters()):
+        log.warning("Warning: the experts of %s are not linear layers, and stay in full precision.", source)
     key = hashlib.sha256(model_identity(source).encode()).hexdigest()[:16]
     file = cache_folder("four-bits") / f"{Path(source).name}-{key}-{FORMAT}.safetensors"
     if not file.exists():
@@ -110,8 +128,7 @@ def _write_quantised(model: Any, file: Path) -> None:
         tensors[f"{name}.codes"] = codes.view(len(matrix), -1)
         tensors[f"{name}.scales"] = state.absmax
         release_pages(matrix)
-    with replacing(file) as partial:
-        save_file(tensors, partial)
+    save_weights(tensors, file)
 
 
 def _one_at_a_time(model: nn.Module) -> Iterator[Tensor]:

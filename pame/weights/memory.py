@@ -6,9 +6,11 @@ from pathlib import Path
 
 import psutil
 import torch
+from huggingface_hub import try_to_load_from_cache
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from pame.cpu import release_pages
+from pame.cpu import release_pages, return_freed_memory
+from pame.io.hub import is_hub_id
 from pame.weights.four_bits import BYTES_A_WEIGHT, quantisable
 
 CGROUPS = Path("/sys/fs/cgroup")
@@ -28,6 +30,7 @@ def cast(parameter: torch.nn.Parameter, dtype: torch.dtype) -> None:
 def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
+    return_freed_memory()
     return min([psutil.virtual_memory().available, *_left_under_limits()])
 
 
@@ -48,8 +51,12 @@ def warn_unless_it_fits(
 
     `options` says how the user would ask for "bf16" and for "four bits", where that is possible.
     """
+    cached = is_hub_id(source) and try_to_load_from_cache(source, "config.json")  # which asks no server
+    config = AutoConfig.from_pretrained(
+        cached if isinstance(cached, str) else source, trust_remote_code=False
+    )
     with torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(source, trust_remote_code=False))
+        model = AutoModelForCausalLM.from_config(config)
     weights = sum(parameter.numel() for parameter in model.parameters())
     in_layers = sum(matrix.numel() for matrix in quantisable(model).values())
     sizes = {

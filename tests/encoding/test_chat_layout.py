@@ -105,8 +105,8 @@ def test_every_path_is_what_the_template_writes(layouts, template, kind):
 def test_instructions_end_the_last_message(layouts, template, kind):
     encoder, theirs = layouts(template, kind)
     encoder = replace(encoder, habits=ChatHabits(False, INTENTS, phrasing="instructions"))
-    note = " [For your reply: my mood is sadness; I am reserved, down-to-earth; ask me a question; "
-    note += "be lively, far-sighted, affectionate, organized]"
+    note = " (I'm feeling sadness. I'm reserved, down-to-earth. Ask me one question about this. "
+    note += "Make your tone lively, far-sighted, affectionate, organized.)"
     for controls, words in [(None, ""), (CONTROLS, note)]:
         for branch, path in paths(encoder, chats(0, 6), replies_of_b, controls):
             *earlier, last = branch.dialogue.turns[: branch.answers + 1]

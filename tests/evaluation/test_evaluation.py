@@ -144,7 +144,8 @@ def test_generate_gives_what_evaluate_gave(pame, run):
     for row in (*answers, *scored.values()):
         del row["controls"]["replier"]  # only `evaluate` knows the name
     assert len(openings) > 5
-    assert answers == [{"id": d.id} | {key: scored[f"{d.id}:1"][key] for key in keys} for d in openings]
+    expected = [{"id": d.id} | {key: scored[f"{d.id}:1"][key] for key in keys} for d in openings]
+    assert answers == [row | {"crisis": False} for row in expected]
 
 
 def test_generate_answers_a_long_dialogue_once_and_honours_a_given_type(pame, run):

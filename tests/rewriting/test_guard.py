@@ -54,7 +54,9 @@ def test_each_fault_alone_keeps_the_source(guarded, candidate, fault):
 
 def test_the_most_empathetic_that_passes_is_chosen(guarded, server):
     best = "Don't give poor dear Anna more than five mg at night, do you hear."
-    row = guarded("Do not give poor Anna more than 5 mg at night.", f"Sadly, dear poor {SOURCE} Or 9.", best)
+    row = guarded(
+        "Do not give poor Anna more than 5 mg at night.", f"Sadly, dear poor {SOURCE.replace('5', '9')}", best
+    )
     assert (row["rewrite"], row["status"]) == (best, "rewritten")
     assert [(body["temperature"], body.get("seed")) for body in server.bodies] == [
         (0, None),
@@ -88,7 +90,7 @@ def test_without_a_scorer_no_more_is_asked_once_the_first_passes(pame, server, b
     asking = ["--model=m", "--base-url", server.url, "--concurrency=1", *by_rule[1:]]
     rows = parse_lines(pame("rewrite", "--input=in.txt", "--guard", *asking))
     assert [row["rewrite"] for row in rows] == ["Sadly, take 5 mg.", "Sadly, take 7 mg."]
-    assert ["Take 7" in prompt for prompt in server.prompts] == [False, True, True, True, True]
+    assert ["Take 7" in prompt for prompt in server.prompts] == [False, True, True, True]
 
 
 def test_a_failure_is_not_passed_off_as_a_kept_source(guarded):

@@ -8,6 +8,7 @@ import pytest
 from pame import Rewriter, UserError
 from pame.rewriting.bank import SHIPPED
 from pame.rewriting.courtesy import claims, substance
+from pame.rewriting.guard import Guard
 from pame.rewriting.methods import METHODS
 from pame.rewriting.prompting import Prompts
 
@@ -65,11 +66,39 @@ def test_good_news_may_be_told_gladly_and_not_with_regret(rewrite, server):
 
 def test_after_a_rejection_the_model_is_asked_to_keep_the_words(rewrite, server):
     server.respond = lambda prompt: f"I'm sorry. {LATE}" if "word for word" in prompt else "It is lost."
-    assert rewrite(LATE, "--concurrency=1") == f"I'm sorry. {LATE}\n"
+    assert rewrite(LATE) == f"I'm sorry. {LATE}\n"
+    server.respond = lambda _: "It is lost."
+    assert rewrite(LATE) == f"{LATE}\n"
     asked = [
         ("word for word" in body["messages"][-1]["content"], body["temperature"]) for body in server.bodies
     ]
-    assert asked == [(False, 0), (True, 0), (True, 0.8), (True, 0.8)]
+    assert asked == [(False, 0), (True, 0), (False, 0), (True, 0), (False, 0), (False, 0.8)]
+
+
+@pytest.mark.parametrize(
+    ("source", "words"), [(LATE, "wanted to hear"), ("Is your parcel late?", "have to ask")]
+)
+def test_the_apology_that_it_is_asked_for_suits_the_message_and_passes(rewrite, server, source, words):
+    server.respond = lambda prompt: (
+        f"{prompt.split(chr(34))[3]} {source}" if "word for word" in prompt else "No."
+    )
+    assert words in rewrite(source)
+
+
+def test_only_the_sender_has_to_keep_the_longer_words(rewrite, server, monkeypatch):
+    monkeypatch.setattr(Guard, "judge", lambda _, sources, drafts: [((), 0.0)] * len(drafts))
+    source, draft = "Your points expired.", "I'm sorry, but your points will expire."
+    server.respond = lambda _: draft
+    assert json.loads(rewrite(source, "--json"))["rejected"] == [
+        {"draft": draft, "faults": ["dropped a word"]}
+    ]
+    assert rewrite(source, "--method=target", "--guard") == f"{draft}\n"
+
+
+def test_a_closing_promise_is_cut_from_a_draft_that_is_otherwise_sound(rewrite, server):
+    server.respond = lambda _: f"I'm sorry. {LATE} We will refund you in full."
+    assert rewrite(LATE) == f"I'm sorry. {LATE}\n"
+    assert len(server.bodies) == 1
 
 
 def test_an_answer_that_says_no_is_a_refusal_unless_it_carries_the_meaning(rewrite, server):
@@ -91,6 +120,7 @@ def test_an_answer_that_says_no_is_a_refusal_unless_it_carries_the_meaning(rewri
         ("I know a late parcel is frustrating.", []),
         ("I know that the cancer is spreading.", ["The cancer is spreading."]),
         ("I know losing your job is hard.", ["I know losing your job is hard."]),
+        ("This is a hard decision.", ["This is a hard decision."]),
         ("The parcel is bad.", ["The parcel is bad."]),
         ("Sadly it is late, but I will call.", ["Sadly it is late", "I will call."]),
         ("Please be there on time. You must tell her.", ["be there on time.", "You must tell her."]),

@@ -49,7 +49,7 @@ def test_it_continues_with_its_labels_however_often_it_stops(pame, monkeypatch):
     with monkeypatch.context() as patch:
         before_step(patch, 5, crash)
         pame(*COMMAND, fails=True)
-    pame(*COMMAND)
+    pame(*COMMAND, "run.overwrite=true")
     assert phrasing("unfinished") == "labels"
     ours, theirs = load_file("unfinished/model/model.safetensors"), load_file("unbroken.safetensors")
     assert distance({key: ours[key] for key in theirs}, theirs) < 1e-5

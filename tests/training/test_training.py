@@ -27,7 +27,7 @@ def test_the_seed_decides_the_run(finetune):
 
 
 @pytest.mark.parametrize("stage", ["pretrain", "finetune"])
-@pytest.mark.parametrize("name", named_configs())
+@pytest.mark.parametrize("name", [name for name in named_configs() if name != "demo"])  # which needs `chat`
 def test_every_config_takes_a_step(name, stage, base, vit, tmp_path):
     corpus = write_with_faces(tmp_path / "faces.jsonl", random_dialogues(1, 6))
     overrides = [f"model.base={base}", f"vision.encoder={vit}", f"data.name={corpus}"]

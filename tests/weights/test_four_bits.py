@@ -1,6 +1,8 @@
 """A base in four bits, against transformers' own loading of it, and through the commands."""
 
+import builtins
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -58,7 +60,9 @@ def layers_in_four_bits(model):
     return sum(isinstance(layer, FourBitLinear) for layer in model.modules())
 
 
-def test_it_has_the_weights_that_transformers_gives(llama):
+@pytest.mark.parametrize("part", [2**20, 64 * 24])
+def test_it_has_the_weights_that_transformers_gives(llama, monkeypatch, part):
+    monkeypatch.setattr(four_bits, "PART_WEIGHTS_CPU", part)
     config = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
     theirs = AutoModelForCausalLM.from_pretrained(llama, quantization_config=config, device_map="cpu")
     quantise(ours := stock_model(llama))
@@ -134,6 +138,27 @@ def test_adapters_of_a_full_base_answer_on_four_bits(llama, tmp_path):
     responder = Responder.load(tmp_path, "model.bits=4", "decode.max_steps=2")
     assert layers_in_four_bits(responder._engine.network.generator) == 14
     assert responder.reply(TURNS).completion_tokens
+
+
+def test_a_second_stage_may_take_four_bits_by_that_key_alone(chat, pame, corpus):
+    chat("trainer.max_steps=1", "model.bits=null")
+    pame("finetune", corpus, "init_from=run", "run.dir=child", "model.bits=4", "trainer.max_steps=1")
+    assert layers_in_four_bits(load_bundle(Path("child")).network) == 14
+
+
+def test_importing_the_library_cannot_fetch_a_kernel(monkeypatch):
+    seen, usual = [], builtins.__import__
+
+    def watching(name, *arguments):
+        if name == "bitsandbytes":
+            seen.append(sys.modules["kernels"])
+        return usual(name, *arguments)
+
+    bitsandbytes()
+    monkeypatch.setitem(sys.modules, "kernels", json)
+    monkeypatch.setattr(builtins, "__import__", watching)
+    bitsandbytes.__wrapped__()
+    assert (seen, sys.modules["kernels"]) == ([None], json)
 
 
 def test_an_export_merges_into_the_full_weights(llama, tmp_path):

@@ -87,7 +87,10 @@ class TextEncoder(nn.Module):
             part.requires_grad_(False)
 
     def checkpoint_activations(self) -> None:
-        self.model.activation_checkpointing_enable(activation_checkpointing_kwargs={"use_reentrant": False})
+        if not self.has_own_attention:  # MPNet cannot, and its groups are small
+            self.model.activation_checkpointing_enable(
+                activation_checkpointing_kwargs={"use_reentrant": False}
+            )
 
 
 def _in_groups(masks: list[Tensor]) -> list[list[Tensor]]:
