@@ -63,6 +63,7 @@ def layers_in_four_bits(model):
 @pytest.mark.parametrize("part", [2**20, 64 * 24])
 def test_it_has_the_weights_that_transformers_gives(llama, monkeypatch, part):
     monkeypatch.setattr(four_bits, "PART_WEIGHTS_CPU", part)
+    bitsandbytes()  # before transformers imports it
     config = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
     theirs = AutoModelForCausalLM.from_pretrained(llama, quantization_config=config, device_map="cpu")
     quantise(ours := stock_model(llama))
