@@ -87,7 +87,7 @@ class Network(nn.Module):
         others = {name: width for name, width in sorted((widths or {}).items()) if name != VISION}
         self.streams = nn.ModuleDict({f"of_{name}": RefineEncoder(shape, others[name]) for name in others})
         self.fusion = FusionEncoder(shape, text_size, settings.dropout)
-        self.emotion_encoder = text_encoder and EmotionEncoder(text_encoder, shape)
+        self.emotion_encoder = EmotionEncoder(text_encoder, shape) if text_encoder else None
         # Pictures have none, as they take the paper's way.
         self.shortcuts = nn.ModuleDict({f"of_{n}": Shortcut(others[n], self.hidden_size) for n in others})
         self.emotion_head = EmotionHead(self.hidden_size, len(labels), settings.dropout)
