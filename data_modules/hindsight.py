@@ -36,9 +36,9 @@ class Hindsight:
         texts = [dialogue.turns[index].text for dialogue, index in places]
         self.labels: dict[tuple[str, int], Controls] = {}
         self.intents: dict[str, None] = {}  # in order
-        personas = _personas(texts, indicator)
-        if phrasing == "instructions" and any(_stated(*place) for place in places):
-            personas = [None] * len(places)  # beside true examples, guesses only blur words that a base knows
+        # Beside true examples, guesses only blur words that a base knows.
+        only_stated = phrasing == "instructions" and any(_stated(*place) for place in places)
+        personas = [None] * len(places) if only_stated else _personas(texts, indicator)
         for (dialogue, index), intent, persona in zip(places, _intents(texts), personas, strict=True):
             answered, reply = dialogue.turns[index - 1 : index + 1]
             self.intents |= dict.fromkeys([reply.intent] if reply.intent else INTENTS)

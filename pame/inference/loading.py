@@ -37,10 +37,10 @@ def answering_trainer(config: Config) -> dict[str, Any]:
 
 def load_for_answering(folder: Path, config: Config, device: torch.device) -> Bundle:
     """`config` comes from `inference_config`."""
-    settings, manifest = config.model, read_manifest(folder)[1]
+    settings = config.model
     in_bf16 = answering_precision(folder, config, device) == "bf16-mixed"
     dtype = torch.bfloat16 if in_bf16 else torch.float32
-    if manifest["settings"]["lora_rank"]:
+    if settings.lora_rank:
         warn_unless_base_fits(settings.base, dtype, settings.bits, device)
     bundle = load_bundle(
         folder, dtype, settings.base, system_prompt=settings.system_prompt, bits=settings.bits

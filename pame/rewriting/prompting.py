@@ -12,10 +12,8 @@ from pame.sentence_models.acts import NAMES, NO_ACT
 SHIPPED = Path(__file__).with_name("prompts")
 SENDER_EXAMPLES = f"{SENDER}-examples"
 # Whole sentences, as `I'm sorry, but` cannot stand before an order or a fragment.
-APOLOGY, APOLOGY_FOR_ASKING = (
-    "I'm sorry, I know this isn't what you wanted to hear.",
-    "I'm sorry to have to ask.",
-)
+APOLOGY = "I'm sorry, I know this isn't what you wanted to hear."
+APOLOGY_FOR_ASKING = "I'm sorry to have to ask."
 
 
 class Prompts:
